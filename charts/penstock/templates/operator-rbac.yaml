@@ -1,0 +1,81 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: penstock
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: penstock
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [penstock.dev]
+    resources: [servicepackages, partitionedservices]
+    verbs: [list, watch]
+  - apiGroups: [penstock.dev]
+    resources: [circuits]
+    verbs: [get, list, watch, create]
+  - apiGroups: [penstock.dev]
+    resources: [activations]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [penstock.dev]
+    resources: [commands]
+    verbs: [list, watch, delete]
+  - apiGroups: [penstock.dev]
+    resources: [partitionedservices/status, circuits/status, activations/status, commands/status]
+    verbs: [update, patch]
+  - apiGroups: [""]
+    resources: [pods, serviceaccounts, services]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # It reads the Secrets that services and circuits name, and can grant workers only what it has itself.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: penstock
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock}
+subjects:
+  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: penstock
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update, patch]
+  # The key that signs links.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: penstock
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: penstock}
+subjects:
+  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace }}}

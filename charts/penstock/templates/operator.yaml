@@ -1,0 +1,76 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: penstock
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {app.kubernetes.io/name: penstock}
+  template:
+    metadata:
+      labels: {{- include "penstock.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: penstock
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ . | quote }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "penstock.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - operator
+            - --listen=0.0.0.0:8080
+            - --log={{ .Values.log }}
+            - {{ printf "--worker-image=%s" (include "penstock.image" .) | quote }}
+            - --worker-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.image.pullSecrets }}
+            - {{ printf "--worker-pull-secret=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.externalUrl }}
+            - {{ printf "--external-url=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+          ports:
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {port: http, path: /healthz}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {port: http, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: penstock
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+spec:
+  selector: {app.kubernetes.io/name: penstock}
+  ports:
+    - {name: http, port: 8080, targetPort: http}

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Installs the named tool sets below $PENSTOCK_CACHE, each at most once.
+#
+#   tools.sh [lint] [clients] [kind] [cluster] [azurite] [peers]
+set -euo pipefail
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+mkdir -p "$PENSTOCK_CACHE/bin"
+
+KUBERNETES=1.34.3
+
+# once NAME COMMAND...: runs COMMAND unless that same command has succeeded before.
+once() {
+  local stamp=$PENSTOCK_CACHE/$1.installed
+  [[ -f $stamp && $(<"$stamp") == "$* ${INPUTS:-}" ]] && return
+  quietly "installing $1" "${@:2}"
+  echo "$* ${INPUTS:-}" >"$stamp"
+}
+
+expose() { for tool in "${@:2}"; do ln -sf "$PENSTOCK_CACHE/$1/bin/$tool" "$PENSTOCK_CACHE/bin/"; done; }
+
+fetch_micromamba() {
+  local platform
+  platform=$(uname -sm | sed 's/Linux/linux/; s/Darwin/osx/; s/x86_64/64/; s/ /-/')
+  curl -fsSL "https://micro.mamba.pm/api/micromamba/$platform/latest" | tar -xj -C "$PENSTOCK_CACHE" bin/micromamba
+}
+
+conda_create() {
+  has micromamba || fetch_micromamba
+  rm -rf "${PENSTOCK_CACHE:?}/$1"
+  micromamba create -y -p "$PENSTOCK_CACHE/$1" --override-channels -c conda-forge "${@:2}"
+}
+
+conda_set() { once "$1" conda_create "$@"; }
+
+apt_install() {
+  apt-get update
+  DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"
+}
+
+debian() { dpkg -s "$@" >/dev/null 2>&1 || quietly "installing $*" apt_install "$@"; }
+
+need_node() { has npm || { conda_set node nodejs=20 && expose node node npm; }; }
+
+python_env() {
+  python3 -m venv --clear "$PENSTOCK_CACHE/python"
+  "$PENSTOCK_CACHE/python/bin/pip" install -r tests/peers/requirements.txt
+}
+
+for set in "$@"; do
+  case $set in
+    lint)
+      conda_set lint shellcheck=0.11 ruff=0.16
+      expose lint shellcheck ruff
+      ;;
+    clients)
+      conda_set clients "kubernetes-client=$KUBERNETES" kubernetes-helm=4
+      expose clients kubectl helm
+      ;;
+    kind)
+      has kind || { conda_set kind kubernetes-kind && expose kind kind; }
+      ;;
+    cluster)
+      debian buildah ca-certificates catatonit containerd iproute2 iptables nftables openssl procps runc
+      conda_set cluster kubernetes-{server,node,client}="$KUBERNETES" etcd cni-plugins coredns
+      ;;
+    azurite)
+      need_node
+      once azurite npm install --prefix "$PENSTOCK_CACHE/azurite" --no-audit --no-fund azurite@3.35.0
+      ;;
+    peers)
+      need_node
+      once node-peers npm install --prefix "$PENSTOCK_CACHE/node-peers" --no-audit --no-fund @azure/event-hubs@6.0.4
+      INPUTS=$(cksum <tests/peers/requirements.txt) once python python_env
+      ;;
+    *) die "unknown tool set: $set" ;;
+  esac
+done

@@ -1,0 +1,300 @@
+//! `Activation`: one running copy of a package. The operator writes the spec and the worker reports in the status.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ActivationMode, Checkpoints, CircuitSpec, CircuitState, CircuitStatus, Delivery, Endpoint, FailureCounts,
+    FailureRecord, Input, InputStatus, Partition, Problem, Replay, ReplayReport, is_default,
+};
+
+#[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "penstock.dev", version = "v1alpha1", kind = "Activation", namespaced)]
+#[kube(category = "penstock", derive = "PartialEq", status = "ActivationStatus")]
+#[kube(doc = "One running copy of a package, which is the pod of the same name. Only Penstock writes it.")]
+#[kube(printcolumn(name = "Node", type_ = "string", json_path = ".spec.node"))]
+#[kube(printcolumn(name = "Application", type_ = "string", json_path = ".spec.application"))]
+#[kube(printcolumn(name = "Package", type_ = "string", json_path = ".spec.packageName"))]
+#[kube(printcolumn(name = "Activation-ID", type_ = "string", json_path = ".spec.activationId"))]
+#[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicas"))]
+#[kube(printcolumn(name = "Health", type_ = "string", json_path = ".status.health"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct ActivationSpec {
+    pub application: String,
+    pub package_name: String,
+    /// Empty for a shared activation.
+    pub activation_id: String,
+    /// A digest of the package as it was when the pod was made.
+    pub revision: String,
+    /// A digest of the worker settings with which the pod was made.
+    pub worker_revision: String,
+    /// The service types of that revision. A guest has none, and no worker.
+    pub endpoints: Vec<Endpoint>,
+    /// The node that the pod must run on.
+    pub pinned_to: Option<String>,
+    /// The node that the pod was scheduled to.
+    pub node: Option<String>,
+    /// The pod is being stopped and will not be made again.
+    pub retiring: bool,
+    /// What it hosts. A service without replicas is leaving.
+    pub services: Vec<HostedService>,
+    /// Hub partitions that it has been told to let go, and that nobody else gets until it has.
+    pub releasing: Vec<Release>,
+}
+
+impl ActivationSpec {
+    pub fn mode(&self) -> ActivationMode {
+        if self.activation_id.is_empty() { ActivationMode::SharedProcess } else { ActivationMode::ExclusiveProcess }
+    }
+
+    pub fn has_worker(&self) -> bool {
+        !self.endpoints.is_empty()
+    }
+
+    /// How long its pod may take to stop.
+    pub fn grace(&self) -> Duration {
+        let each = self.services.iter().filter_map(|service| Some(service.processing.as_ref()?.delivery.grace()));
+        each.max().unwrap_or_else(|| Delivery::default().grace())
+    }
+
+    /// What Service Fabric tells a host, apart from its node.
+    pub fn fabric_variables(&self, code_package: &str) -> Vec<(&'static str, String)> {
+        let mut variables = vec![
+            ("Fabric_ApplicationName", self.application.clone()),
+            ("Fabric_ServicePackageName", self.package_name.clone()),
+            ("Fabric_CodePackageName", code_package.to_owned()),
+            ("Fabric_ServicePackageActivationId", self.activation_id.clone()),
+        ];
+        if let Some(service) = self.services.first().filter(|_| self.mode() == ActivationMode::ExclusiveProcess) {
+            variables.push(("Fabric_ServiceName", service.name.clone()));
+            variables.extend(service.replicas.first().map(|only| ("Fabric_PartitionId", only.partition.name.clone())));
+        }
+        variables
+    }
+
+    pub fn service(&self, name: &str) -> Option<&HostedService> {
+        self.services.iter().find(|service| service.name == name)
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostedService {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_type: Option<String>,
+    pub replicas: Vec<Replica>,
+    /// A copy of the service's settings, so that the worker needs no other object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "super::crds::any_object", default)]
+    pub processing: Option<Processing>,
+    /// Dead letters to hand to the handler again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replays: Vec<Replay>,
+}
+
+impl HostedService {
+    pub fn grants(&self) -> impl Iterator<Item = &Grant> {
+        self.replicas.iter().flat_map(|replica| &replica.grants)
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replica {
+    pub partition: Partition,
+    /// The hub partitions that it reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HubPartition {
+    pub input: String,
+    pub id: String,
+}
+
+impl fmt::Display for HubPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "input {}, hub partition {}", self.input, self.id)
+    }
+}
+
+/// The right to read a hub partition until a higher epoch is granted.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    #[serde(flatten)]
+    pub hub_partition: HubPartition,
+    pub epoch: i64,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub service: String,
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// When it is taken without consent.
+    pub deadline: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Processing {
+    /// How checkpoints name the service.
+    pub owner: String,
+    pub inputs: Vec<Input>,
+    /// What the inputs' Secrets point to. Readers start again when that changes.
+    pub sources: Vec<InputStatus>,
+    pub checkpoints: Checkpoints,
+    pub delivery: Delivery,
+    pub circuit: CircuitView,
+}
+
+/// What a worker needs to know of a circuit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CircuitView {
+    pub name: String,
+    pub spec: CircuitSpec,
+    pub state: CircuitState,
+    pub transition: i64,
+    pub failed_probes: u32,
+}
+
+impl CircuitView {
+    pub fn new(name: &str, spec: &CircuitSpec, status: &CircuitStatus) -> Self {
+        let CircuitStatus { state, transition, failed_probes, .. } = *status;
+        Self {
+            name: name.to_owned(),
+            spec: CircuitSpec { notices: None, ..spec.clone() },
+            state,
+            transition,
+            failed_probes,
+        }
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ActivationStatus {
+    /// `Ok`, `Stopping`, or the reason of its first problem. The operator writes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: String,
+    /// How many replicas it hosts. The operator writes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u32>,
+    /// The worker's report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+    /// What `penstock report-health` has reported, by property.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub health_reports: BTreeMap<String, HealthReport>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthReport {
+    pub state: HealthState,
+    pub description: String,
+    /// When it stops counting.
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HealthState {
+    Warning,
+    Error,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The generation of the spec that the worker follows.
+    pub observed_generation: i64,
+    /// The worker has let go of everything and is exiting.
+    pub stopped: bool,
+    pub services: Vec<ServiceReport>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceReport {
+    pub name: String,
+    /// The handler has accepted a connection, and has opened its replicas if it asks to.
+    pub listening: bool,
+    /// Why it has not opened them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+    /// Every hub partition that the worker still holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<ReaderReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<CallReport>,
+    /// The replays that have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replays: Vec<ReplayReport>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReaderReport {
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// Why events do not flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Problem>,
+}
+
+/// How one service's calls have gone in one worker since the circuit's last transition.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallReport {
+    pub transition: i64,
+    /// Failures by Unix second.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: FailureCounts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_failures: Vec<FailureRecord>,
+    /// This worker alone saw more failures than the threshold, and has paused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tripped: bool,
+    /// A call succeeded within the circuit's `stalledFor`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub succeeding: bool,
+    /// Calls have failed for `stalledFor`, and none has succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stalled: bool,
+    /// While calls fail: how many events wait, counted up to two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probe: ProbeReport,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeReport {
+    pub succeeded: bool,
+    /// Hub partitions on which every call of the probe failed.
+    pub failed: u32,
+    /// Hub partitions with no backlog.
+    pub idle: u32,
+}
+
+impl Activation {
+    pub fn report(&self) -> Option<&Report> {
+        self.status.as_ref()?.report.as_ref()
+    }
+
+    pub fn report_on(&self, service: &str) -> Option<&ServiceReport> {
+        self.report()?.services.iter().find(|report| report.name == service)
+    }
+}

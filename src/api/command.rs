@@ -1,0 +1,131 @@
+//! `Command`: a request that needs a service's credentials or its handler, from someone who may have neither.
+
+use jiff::Timestamp;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{HubPartition, is_default};
+
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "penstock.dev", version = "v1alpha1", kind = "Command", namespaced, status = "CommandStatus")]
+#[kube(doc = "A request of `penstock dead-letters` or `penstock skip`. It is carried out once, and then deleted.")]
+#[kube(printcolumn(name = "Service", type_ = "string", json_path = ".spec.service"))]
+#[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct CommandSpec {
+    /// The PartitionedService.
+    pub service: String,
+    pub action: Action,
+    /// The name of one of its inputs.
+    pub input: String,
+    /// Optional for `List` and `Heads`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(r"^[-A-Za-z0-9_]+$"))]
+    pub hub_partition: Option<String>,
+    /// For `Show`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 40), pattern(r"^[0-9]+-[0-9]+$")))]
+    pub letters: Vec<String>,
+    /// For `Skip`: the event that must be the failing head of the hub partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence_number: Option<i64>,
+    /// For `List` and `Show`: the `next` of the previous answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    #[default]
+    List,
+    Show,
+    Replay,
+    Purge,
+    Heads,
+    Skip,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished: Option<Timestamp>,
+    /// Why it was not carried out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// For `Skip`: no worker reads the hub partition, and the operator may with this epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<i64>,
+    /// For `List`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub letters: Vec<LetterSummary>,
+    /// For `Show`: a piece of the dead letter.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: String,
+    /// For `List` and `Show`: there is more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+    /// For `Replay` and `Purge`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub results: Vec<LetterResult>,
+    /// For `Heads`: the failing events that hold up hub partitions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heads: Vec<FailingHead>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailingHead {
+    pub hub_partition: String,
+    pub sequence_number: i64,
+    pub last_error: String,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LetterSummary {
+    pub hub_partition: String,
+    pub letter: String,
+    pub dead_lettered_time: String,
+    pub cause: String,
+    pub attempts: u32,
+    pub last_error: String,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LetterResult {
+    pub letter: String,
+    /// Why the dead letter has not been removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// A `Replay` command, as the worker that holds the hub partition is given it.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replay {
+    /// The command's uid.
+    pub id: String,
+    pub hub_partition: HubPartition,
+    pub letters: Vec<String>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplayReport {
+    pub id: String,
+    pub results: Vec<LetterResult>,
+}
+
+impl Command {
+    pub fn is_finished(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.finished.is_some())
+    }
+
+    pub fn hub_partition(&self) -> Option<HubPartition> {
+        Some(HubPartition { input: self.spec.input.clone(), id: self.spec.hub_partition.clone()? })
+    }
+}

@@ -1,0 +1,117 @@
+//! The CustomResourceDefinitions, and checking an object against one without an API server.
+
+use kube::{CustomResourceExt, core::cel::Validator};
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Activation, Circuit, Command, PartitionedService, ServicePackage};
+
+/// Kubernetes' own types, whose nested descriptions would take the CRD past the size that client-side apply allows.
+const DESCRIBED_ELSEWHERE: [&str; 3] = ["volumes", "affinity", "securityContext"];
+
+pub fn crds() -> Vec<Value> {
+    vec![crd::<ServicePackage>(), crd::<PartitionedService>(), crd::<Circuit>(), crd::<Activation>(), crd::<Command>()]
+}
+
+fn crd<K: CustomResourceExt>() -> Value {
+    let mut crd = json!(K::crd());
+    tidy(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], false);
+    crd
+}
+
+fn tidy(schema: &mut Value, strip: bool) {
+    let Some(node) = schema.as_object_mut() else { return };
+    if strip {
+        node.remove("description");
+    }
+    // The API server knows only these integer formats, and warns about others.
+    if node.get("type") == Some(&json!("integer")) && node.get("format") != Some(&json!("int32")) {
+        node.insert("format".into(), json!("int64"));
+    }
+    for key in ["items", "additionalProperties"] {
+        if let Some(child) = node.get_mut(key) {
+            tidy(child, strip);
+        }
+    }
+    for (name, child) in node.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+        tidy(child, strip || DESCRIBED_ELSEWHERE.contains(&name.as_str()));
+    }
+}
+
+pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// The fields of a spec that the schema does not have, as `field: message`.
+pub fn unknown_fields<K: CustomResourceExt>(object: &Value) -> Vec<String> {
+    fn walk(schema: &Value, value: &Value, path: &str, found: &mut Vec<String>) {
+        for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+            walk(&schema["items"], item, &format!("{path}[{index}]"), found);
+        }
+        for (name, field) in value.as_object().filter(|_| schema["properties"].is_object()).into_iter().flatten() {
+            match schema["properties"].get(name) {
+                Some(schema) => walk(schema, field, &format!("{path}.{name}"), found),
+                None => found.push(format!("{path}.{name}: there is no such field")),
+            }
+        }
+    }
+    let (crd, mut found) = (crd::<K>(), Vec::new());
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    walk(schema, &object["spec"], "spec", &mut found);
+    found
+}
+
+/// What the API server would object to, as `field: message`.
+pub fn violations<K: CustomResourceExt + Serialize>(object: &K) -> Vec<String> {
+    let (crd, object) = (crd::<K>(), json!(object));
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let mut found = Vec::new();
+    check_bounds(schema, &object, "", &mut found);
+    if let Err(errors) = Validator::new().validate(schema, &object, None) {
+        found.extend(errors.into_vec().into_iter().map(|error| format!("{}: {}", error.field_path, error.message)));
+    }
+    found
+}
+
+/// The schema keywords that our types use and that deserializing does not enforce.
+fn check_bounds(schema: &Value, value: &Value, path: &str, found: &mut Vec<String>) {
+    let size = match value {
+        Value::String(text) => Some((text.chars().count() as f64, "minLength", "maxLength", " characters")),
+        Value::Array(items) => Some((items.len() as f64, "minItems", "maxItems", " items")),
+        Value::Number(number) => number.as_f64().map(|number| (number, "minimum", "maximum", "")),
+        _ => None,
+    };
+    if let Some((size, min, max, unit)) = size {
+        if let Some(min) = schema[min].as_f64().filter(|min| size < *min) {
+            found.push(format!("{path}: write at least {min}{unit}"));
+        }
+        if let Some(max) = schema[max].as_f64().filter(|max| size > *max) {
+            found.push(format!("{path}: write at most {max}{unit}"));
+        }
+    }
+    if let (Some(text), Some(pattern)) = (value.as_str(), schema["pattern"].as_str())
+        && regex::Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
+    {
+        found.push(format!("{path}: {text:?} does not match {pattern}"));
+    }
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        check_bounds(&schema["items"], item, &format!("{path}[{index}]"), found);
+    }
+    for (name, field) in value.as_object().into_iter().flatten() {
+        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        check_bounds(&schema["properties"][name], field, &path, found);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_crd_fits_the_annotation_of_client_side_apply() {
+        for crd in crds() {
+            assert!(crd.to_string().len() < 200_000, "{}", crd["metadata"]["name"]);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The resources of `penstock.dev/v1alpha1`. Doc comments on fields become `kubectl explain` text.
+
+mod activation;
+mod circuit;
+mod command;
+mod crds;
+mod duration;
+pub mod names;
+mod notices;
+mod package;
+mod partitions;
+mod problem;
+mod processing;
+mod service;
+
+pub use activation::*;
+pub use circuit::*;
+pub use command::*;
+pub use crds::{crds, unknown_fields, violations};
+pub use duration::Span;
+pub use notices::*;
+pub use package::*;
+pub use partitions::*;
+pub use problem::*;
+pub use processing::*;
+pub use service::*;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn number<const N: i32>() -> i32 {
+    N
+}
+
+fn millis<const N: u64>() -> Span {
+    Span::millis(N)
+}
+
+/// The value of `{}`, so that each default is written once, on its field.
+fn all_defaults<T: serde::de::DeserializeOwned>() -> T {
+    serde_json::from_str("{}").expect("every field of the type has a default")
+}

@@ -1,0 +1,192 @@
+//! `ServicePackage`: what runs.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as core;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, Reason, is_default};
+
+/// The name of the container that Penstock adds to a pod.
+pub const WORKER_CONTAINER: &str = "penstock";
+
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(group = "penstock.dev", version = "v1alpha1", kind = "ServicePackage", namespaced)]
+#[kube(category = "penstock", shortname = "spkg")]
+#[kube(doc = "The containers that run together in a pod, and the service types that they host.")]
+#[kube(printcolumn(name = "Image", type_ = "string", json_path = ".spec.codePackages[0].image"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct ServicePackageSpec {
+    /// The containers. Every activation starts all of them.
+    #[schemars(length(min = 1, max = 16))]
+    #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, a.name == b.name))")
+        .message("give each code package a different name"))]
+    #[x_kube(validation = Rule::new("self.all(a, !has(a.serviceTypes) || a.serviceTypes.all(t, \
+        self.exists_one(b, has(b.serviceTypes) && b.serviceTypes.exists(u, u.name == t.name))))")
+        .message("register each service type in one code package only"))]
+    pub code_packages: Vec<CodePackage>,
+    /// Settings of the pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod_template: PodTemplate,
+}
+
+/// A container. Apart from `serviceTypes`, the fields are those of a Kubernetes container.
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CodePackage {
+    /// The container's name.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    #[x_kube(validation = Rule::new("self != 'penstock'").message("penstock is the worker's name; choose another"))]
+    pub name: String,
+    /// The container's image.
+    #[schemars(length(min = 1))]
+    pub image: String,
+    /// The handlers in this container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, a.name == b.name))")
+        .message("give each service type a different name"))]
+    pub service_types: Vec<ServiceType>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_dir: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<core::EnvVar>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_from: Vec<core::EnvFromSource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<core::ContainerPort>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volume_mounts: Vec<core::VolumeMount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_policy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<core::ResourceRequirements>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub liveness_probe: Option<core::Probe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readiness_probe: Option<core::Probe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup_probe: Option<core::Probe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lifecycle: Option<core::Lifecycle>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<core::SecurityContext>,
+}
+
+/// An HTTP handler that services can name.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceType {
+    /// What a service's `serviceType` refers to.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// The port on which the handler listens. The worker calls it on 127.0.0.1.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// Where batches of events are posted.
+    #[serde(default = "root_path")]
+    #[schemars(length(max = 1024))]
+    #[x_kube(validation = url_path())]
+    pub path: String,
+    /// If set, an `open` is posted here before a replica or hub partition is used, and a `close` after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    #[x_kube(validation = url_path())]
+    pub lifecycle_path: Option<String>,
+}
+
+fn url_path() -> kube::core::Rule {
+    kube::core::Rule::new("self.matches('^/[-A-Za-z0-9._~!$&()*+,;=:@%/?]*$')")
+        .message("write a URL path that starts with a slash, such as /events")
+}
+
+fn root_path() -> String {
+    "/".to_owned()
+}
+
+/// Apart from `labels`, `annotations` and `workerResources`, the fields are those of a Kubernetes pod spec.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodTemplate {
+    /// Labels to add to each pod.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to add to each pod.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    /// An existing ServiceAccount to run under. By default Penstock makes one per application and package.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+    /// Requests and limits of the worker container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_resources: Option<core::ResourceRequirements>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<core::Volume>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<core::Toleration>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<core::Affinity>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<core::LocalObjectReference>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_class_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<core::PodSecurityContext>,
+}
+
+/// A service type, with the code package that registers it.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    pub service_type: String,
+    pub code_package: String,
+    pub port: u16,
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lifecycle_path: Option<String>,
+}
+
+impl ServicePackageSpec {
+    pub fn revision(&self) -> String {
+        super::names::digest(&serde_json::json!(self).to_string())
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let of = |code: &CodePackage, kind: &ServiceType| Endpoint {
+            service_type: kind.name.clone(),
+            code_package: code.name.clone(),
+            port: kind.port,
+            path: kind.path.clone(),
+            lifecycle_path: kind.lifecycle_path.clone(),
+        };
+        self.code_packages.iter().flat_map(|code| code.service_types.iter().map(move |kind| of(code, kind))).collect()
+    }
+
+    /// The endpoint of a service that names `service_type`. A guest, which registers no type, has none.
+    pub fn endpoint(&self, service_type: Option<&str>, has_inputs: bool) -> Result<Option<Endpoint>, Problem> {
+        let all = self.endpoints();
+        let names = all.iter().map(|endpoint| endpoint.service_type.as_str()).collect::<Vec<_>>().join(", ");
+        let message = match (service_type, all.as_slice()) {
+            (None, []) if !has_inputs => return Ok(None),
+            (_, []) => "the package registers no service type; add serviceTypes to the handler's code package".into(),
+            (None, [only]) => return Ok(Some(only.clone())),
+            (None, _) => format!("the package has several service types; set serviceType to one of: {names}"),
+            (Some(name), _) => match all.iter().find(|endpoint| endpoint.service_type == name) {
+                Some(endpoint) => return Ok(Some(endpoint.clone())),
+                None => format!("the package has no service type {name}; set serviceType to one of: {names}"),
+            },
+        };
+        Err(Reason::ServiceTypeNotFound.because(message))
+    }
+}

@@ -1,0 +1,200 @@
+//! The parts of a service that say what to read, how to deliver it and where to checkpoint.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use kube::KubeSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{Span, all_defaults, millis, number};
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Input {
+    /// Names the input in events, status and commands.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// Where to start in a hub partition that has no checkpoint: `Earliest`, `Latest`, an RFC 3339 time, or
+    /// `Checkpoint` to stall until there is one.
+    #[serde(default)]
+    #[x_kube(validation = Rule::new("self in ['Earliest', 'Latest', 'Checkpoint'] || \
+        (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T') && timestamp(self) >= timestamp('1970-01-01T00:00:00Z'))")
+        .message("write Earliest, Latest, Checkpoint or a time such as 2026-01-31T09:00:00Z"))]
+    pub start_at: StartAt,
+    /// What to do when the hub no longer has a checkpoint's position: `Stall`, or `Skip` to its oldest event.
+    #[serde(default)]
+    pub on_position_lost: OnPositionLost,
+    /// An event's key under `ordering: Key`. By default it is the partition key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<KeySource>,
+    /// The hub to read.
+    pub event_hub: EventHub,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StartAt {
+    #[default]
+    Earliest,
+    Latest,
+    Checkpoint,
+    #[serde(untagged)]
+    Time(Timestamp),
+}
+
+impl JsonSchema for StartAt {
+    fn schema_name() -> Cow<'static, str> {
+        "StartAt".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "maxLength": 64})
+    }
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnPositionLost {
+    #[default]
+    Stall,
+    Skip,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("[has(self.field), has(self.property), has(self.systemProperty)].exists_one(x, x)")
+    .message("write exactly one of field, property and systemProperty"))]
+pub struct KeySource {
+    /// A JSON pointer into the body, such as `/customer/id`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    #[x_kube(validation = Rule::new("self.startsWith('/')").message("write a JSON pointer, such as /customer/id"))]
+    pub field: Option<String>,
+    /// The name of an application property.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub property: Option<String>,
+    /// The name of a system property, such as `iothub-connection-device-id`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_property: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EventHub {
+    /// The hub's name.
+    #[schemars(length(min = 1, max = 256), pattern(r"^[A-Za-z0-9]([-A-Za-z0-9._]*[A-Za-z0-9])?$"))]
+    pub name: String,
+    /// A consumer group that nothing else reads.
+    #[schemars(length(min = 1, max = 50), pattern(r"^[$A-Za-z0-9][-A-Za-z0-9._]*$"))]
+    pub consumer_group: String,
+    /// The Secret key that holds the Event Hubs connection string.
+    pub connection_secret_ref: SecretRef,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SecretRef {
+    /// A Secret in the same namespace.
+    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+    /// A key of that Secret.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoints {
+    /// The blob container for checkpoints and dead letters. It is made if it does not exist.
+    #[schemars(length(max = 63))]
+    #[x_kube(validation = Rule::new("self.size() >= 3 && self.matches('^[a-z0-9]+(-[a-z0-9]+)*$')")
+        .message("write 3 to 63 lower-case letters, digits and single hyphens"))]
+    pub container: String,
+    /// The Secret key that holds the storage account's connection string.
+    pub connection_secret_ref: SecretRef,
+    /// How often a busy hub partition is checkpointed. A crash repeats about this much work.
+    #[serde(default = "millis::<5000>")]
+    #[x_kube(validation = Span::between("100ms", "1h"))]
+    pub interval: Span,
+    /// The service, as `namespace/name`, whose consumer group and checkpoints this one takes over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 320))]
+    #[x_kube(validation = Rule::new("self.matches('^[^/]+/[^/]+$')").message("write namespace/name"))]
+    pub take_over_from: Option<String>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("self.ordering == 'Key' || !has(self.maxConcurrency)")
+    .message("maxConcurrency needs ordering: Key"))]
+pub struct Delivery {
+    /// The most events in one call.
+    #[x_kube(validation = Rule::new("self >= 1 && self <= 10000").message("write a number from 1 to 10000"))]
+    #[serde(default = "number::<100>")]
+    pub max_batch_size: i32,
+    /// How long the handler has to answer.
+    #[x_kube(validation = Span::between("10ms", "1h"))]
+    #[serde(default = "millis::<30_000>")]
+    pub timeout: Span,
+    /// `Partition`: one call at a time per hub partition. `Key`: several at once, each key in order.
+    #[serde(default)]
+    pub ordering: Ordering,
+    /// Under `ordering: Key`, the most calls at once per hub partition; by default 16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self >= 1 && self <= 1024").message("write a number from 1 to 1024"))]
+    pub max_concurrency: Option<i32>,
+    /// How a failing event is retried.
+    #[serde(default)]
+    pub retry: Retry,
+    /// `DeadLetter` an event that is shown to be bad, or `Block` its partition until it succeeds or is skipped.
+    #[serde(default)]
+    pub on_failure: OnFailure,
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        all_defaults()
+    }
+}
+
+impl Delivery {
+    /// How long a reader may take to stop: its last call, then its last checkpoint.
+    pub fn grace(&self) -> std::time::Duration {
+        self.timeout.get() + std::time::Duration::from_secs(30)
+    }
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ordering {
+    #[default]
+    Partition,
+    Key,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnFailure {
+    #[default]
+    DeadLetter,
+    Block,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Retry {
+    /// Failed calls after which an event counts as a failure.
+    #[x_kube(validation = Rule::new("self >= 1 && self <= 100").message("write a number from 1 to 100"))]
+    #[serde(default = "number::<3>")]
+    pub max_attempts: i32,
+    /// The first wait. It doubles each time.
+    #[x_kube(validation = Span::between("1ms", "1h"))]
+    #[serde(default = "millis::<200>")]
+    pub backoff: Span,
+    /// The longest wait.
+    #[x_kube(validation = Span::between("1ms", "1h"))]
+    #[serde(default = "millis::<10_000>")]
+    pub max_backoff: Span,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        all_defaults()
+    }
+}

@@ -1,0 +1,169 @@
+//! `PartitionedService`: a package, run so many times, on these inputs.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoints, CircuitView, Delivery, Input, Partitions, Processing, is_default, number};
+
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(group = "penstock.dev", version = "v1alpha1", kind = "PartitionedService", namespaced)]
+#[kube(category = "penstock", shortname = "psvc", status = "ServiceStatus")]
+#[kube(doc = "Runs a service type as partitions of replicas, and feeds it from Event Hubs.")]
+#[kube(scale(
+    spec_replicas_path = ".spec.instanceCount",
+    status_replicas_path = ".status.instances",
+    label_selector_path = ".status.selector"
+))]
+#[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"))]
+#[kube(printcolumn(name = "Status", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#))]
+#[kube(printcolumn(name = "Circuit", type_ = "string", json_path = ".status.circuit"))]
+#[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.activationMode"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].message"#
+))]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("!has(self.inputs) || self.inputs.size() == 0 || has(self.checkpoints)")
+    .message("a service with inputs needs checkpoints: {container, connectionSecretRef}"))]
+#[x_kube(validation = Rule::new("!self.everyNode || self.instanceCount == 1")
+    .message("everyNode: true decides the number of instances; remove instanceCount, or use suspend: true to stop"))]
+pub struct PartitionedServiceSpec {
+    /// Shared services of one application and package share pods. By default it is the service's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253), pattern(r"^[A-Za-z0-9]([-A-Za-z0-9._]*[A-Za-z0-9])?$"))]
+    pub application: Option<String>,
+    /// The ServicePackage to run.
+    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub package_name: String,
+    /// Which of the package's service types this is. Optional where the package has only one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub service_type: Option<String>,
+    /// `SharedProcess`: one pod per node hosts that node's replicas. `ExclusiveProcess`: one pod per replica.
+    #[serde(default)]
+    pub activation_mode: ActivationMode,
+    /// Replicas per partition. `kubectl scale` sets it.
+    #[serde(default = "number::<1>")]
+    #[x_kube(validation = Rule::new("self >= 0")
+        .message("write 0 or more; for one instance on every node write everyNode: true"))]
+    #[x_kube(validation = Rule::new("self <= 1000").message("write 1000 or fewer"))]
+    pub instance_count: i32,
+    /// Run one replica of each partition on every eligible node.
+    #[serde(default)]
+    pub every_node: bool,
+    /// Stop all replicas and keep the checkpoints.
+    #[serde(default)]
+    pub suspend: bool,
+    /// The service's partitions. A hub's partitions are split among them in contiguous ranges.
+    #[serde(default)]
+    pub partitions: Partitions,
+    /// The streams to read. Without any, this is a plain hosted service.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, a.name == b.name))")
+        .message("give each input a different name"))]
+    pub inputs: Vec<Input>,
+    /// Where checkpoints and dead letters are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoints: Option<Checkpoints>,
+    /// How events are handed to the handler.
+    #[serde(default)]
+    pub delivery: Delivery,
+    /// The Circuit that this service's failures count towards. By default it is one with the service's name,
+    /// which Penstock makes if it does not exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub circuit_name: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ActivationMode {
+    #[default]
+    SharedProcess,
+    ExclusiveProcess,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `Ready` sums up `Resolved`, `Connected`, `Hosted`, `Flowing` and an error in `Healthy`. `Updated` follows
+    /// roll-outs, `Reachable` the Kubernetes Services, and `Lean` is false if pods run code packages that host nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    pub conditions: Vec<Condition>,
+    /// Ready replicas out of those wanted, over all partitions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ready: String,
+    /// Replicas of the partition that has the fewest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instances: i32,
+    /// A label selector for the pods that host this service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub selector: String,
+    /// The name of the service's Circuit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub circuit: Option<String>,
+    /// The revision of the package as it is now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// How many replicas run each revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revisions: BTreeMap<String, u32>,
+    /// What was last learned about each input.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputStatus>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InputStatus {
+    pub name: String,
+    /// The hub namespace, hub and consumer group.
+    pub source: String,
+    /// The hub's partition ids.
+    pub hub_partitions: Vec<String>,
+}
+
+impl PartitionedService {
+    pub fn application(&self) -> String {
+        self.spec.application.clone().unwrap_or_else(|| self.name_any())
+    }
+
+    /// A service without inputs has a circuit only if it names one.
+    pub fn circuit_name(&self) -> Option<String> {
+        self.spec.circuit_name.clone().or_else(|| (!self.spec.inputs.is_empty()).then(|| self.name_any()))
+    }
+
+    /// How checkpoints name this service.
+    pub fn owner(&self) -> String {
+        format!("{}/{}", self.metadata.namespace.as_deref().unwrap_or("default"), self.name_any())
+    }
+
+    /// The service whose consumer group this one may take.
+    pub fn predecessor(&self) -> Option<&String> {
+        self.spec.checkpoints.as_ref()?.take_over_from.as_ref()
+    }
+
+    /// `None` for a service without inputs.
+    pub fn processing(&self, sources: Vec<InputStatus>, circuit: CircuitView) -> Option<Processing> {
+        let PartitionedServiceSpec { inputs, checkpoints, delivery, .. } = self.spec.clone();
+        let checkpoints = checkpoints.filter(|_| !inputs.is_empty())?;
+        Some(Processing { owner: self.owner(), inputs, sources, checkpoints, delivery, circuit })
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.spec.suspend || self.spec.instance_count == 0
+    }
+
+    pub fn known_inputs(&self) -> &[InputStatus] {
+        self.status.as_ref().map_or(&[], |status| &status.inputs)
+    }
+}

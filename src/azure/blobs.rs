@@ -1,0 +1,187 @@
+//! One blob container. This is the only user of `azure_storage_blobs`, which gets no more updates.
+
+use std::time::Duration;
+
+use azure_core_legacy::{
+    RetryOptions,
+    error::{Error, ErrorKind},
+    request_options::{IfMatchCondition, Metadata},
+};
+use azure_storage::{CloudLocation, StorageCredentials};
+use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
+use futures::{StreamExt, TryStreamExt};
+
+use super::{StorageAccess, connection_string::StorageCredential, root_cause};
+use crate::{
+    api::{Problem, Reason},
+    store::{Blob, Head, Page, Precondition},
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// Each of these many bytes in a transfer adds a second to its deadline.
+const BYTES_PER_SECOND: u64 = 500_000;
+
+#[derive(Clone)]
+pub struct Container {
+    client: ContainerClient,
+    /// Names the container in messages.
+    label: String,
+}
+
+/// An answer that callers expect, or a problem.
+enum Refusal {
+    NoBlob,
+    NoContainer,
+    Changed,
+    Other(Problem),
+}
+
+impl Container {
+    pub fn new(access: &StorageAccess, name: &str) -> Result<Self, Problem> {
+        let credentials = match &access.credential {
+            StorageCredential::Key(key) => StorageCredentials::access_key(access.account.clone(), key.clone()),
+            StorageCredential::Development => StorageCredentials::emulator(),
+            StorageCredential::Signature(signature) => StorageCredentials::sas_token(signature).map_err(|_| {
+                Reason::InvalidConnectionString.because("the SharedAccessSignature is malformed; make a new one")
+            })?,
+        };
+        let uri = access.endpoint.as_str().trim_end_matches('/').to_owned();
+        let location = CloudLocation::Custom { account: access.account.clone(), uri };
+        let client = ClientBuilder::with_location(location, credentials).retry(RetryOptions::none());
+        let label = format!("container {name} at {}", access.endpoint.origin().ascii_serialization());
+        Ok(Self { client: client.container_client(name), label })
+    }
+
+    async fn call<T>(&self, bytes: u64, call: impl IntoFuture<Output = Result<T, Error>>) -> Result<T, Refusal> {
+        let deadline = DEADLINE + Duration::from_secs(bytes / BYTES_PER_SECOND);
+        let error = match tokio::time::timeout(deadline, call).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error,
+            Err(_) => return Err(Refusal::Other(self.unreachable("no answer in time"))),
+        };
+        let unauthorized = |why: &str| {
+            let label = &self.label;
+            Refusal::Other(Reason::StoreUnauthorized.because(format!(
+                "{label} refuses the credentials ({why}); put a valid connection string in the Secret"
+            )))
+        };
+        Err(match error.kind() {
+            ErrorKind::HttpResponse { status, error_code } => {
+                let (status, code) = (u16::from(*status), error_code.as_deref().unwrap_or_default());
+                match (status, code) {
+                    (404, "ContainerNotFound") => Refusal::NoContainer,
+                    (404, "BlobNotFound" | "") => Refusal::NoBlob,
+                    (412, "ConditionNotMet" | "") | (409, "BlobAlreadyExists" | "ContainerAlreadyExists") => {
+                        Refusal::Changed
+                    }
+                    (401 | 403, _) => unauthorized(format!("HTTP {status} {code}").trim()),
+                    _ => Refusal::Other(self.unreachable(format!("HTTP {status} {code}").trim())),
+                }
+            }
+            ErrorKind::Credential => unauthorized("the account key is not base64"),
+            ErrorKind::Io => Refusal::Other(self.unreachable(&root_cause(&error))),
+            _ => Refusal::Other(self.unreachable("the request or its answer is malformed; the key may not be base64")),
+        })
+    }
+
+    fn unreachable(&self, why: &str) -> Problem {
+        Reason::StoreUnreachable
+            .because(format!("cannot use {} ({why}); check the endpoint and the network", self.label))
+    }
+
+    fn problem(&self, refusal: Refusal) -> Problem {
+        match refusal {
+            Refusal::Other(problem) => problem,
+            Refusal::NoBlob | Refusal::NoContainer => self.unreachable("HTTP 404"),
+            Refusal::Changed => self.unreachable("a blob keeps changing"),
+        }
+    }
+
+    pub async fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
+        let client = self.client.blob_client(name);
+        // The SDK's download asks for a range, which an empty blob refuses: so look first.
+        let read = async {
+            let blob = self.call(0, client.get_properties()).await?.blob;
+            let (size, head) = (blob.properties.content_length, head(blob));
+            let mut body = Vec::new();
+            if (1..=max_size).contains(&size) {
+                let mut chunks = client.get().if_match(IfMatchCondition::Match(head.version.clone())).into_stream();
+                let download = async {
+                    while let Some(chunk) = chunks.try_next().await? {
+                        body.extend(chunk.data.collect().await?);
+                    }
+                    Ok(())
+                };
+                self.call(size, download).await?;
+            }
+            Ok(Blob { head, body: (size <= max_size).then_some(body) })
+        };
+        match read.await {
+            Ok(blob) => Ok(Some(blob)),
+            Err(Refusal::NoBlob | Refusal::NoContainer) => Ok(None),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+
+    pub async fn put(
+        &self,
+        name: &str,
+        metadata: &crate::store::Metadata,
+        body: &[u8],
+        precondition: &Precondition,
+    ) -> Result<Option<String>, Problem> {
+        let put = || {
+            let mut headers = Metadata::new();
+            metadata.iter().for_each(|(key, value)| drop(headers.insert(key.clone(), value.clone())));
+            let put = self.client.blob_client(name).put_block_blob(body.to_vec()).metadata(headers);
+            let put = put.content_type("application/json").if_match(match precondition {
+                Precondition::Absent => IfMatchCondition::NotMatch("*".to_owned()),
+                Precondition::Version(version) => IfMatchCondition::Match(version.clone()),
+            });
+            self.call(body.len() as u64, put)
+        };
+        let mut result = put().await;
+        if matches!(result, Err(Refusal::NoContainer)) {
+            result = match self.call(0, self.client.create()).await {
+                Ok(()) | Err(Refusal::Changed) => put().await,
+                Err(refusal) => Err(refusal),
+            };
+        }
+        match result {
+            Ok(response) => Ok(Some(response.etag)),
+            Err(Refusal::Changed | Refusal::NoBlob) => Ok(None),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<bool, Problem> {
+        match self.call(0, self.client.blob_client(name).delete()).await {
+            Ok(_) => Ok(true),
+            Err(Refusal::NoBlob | Refusal::NoContainer) => Ok(false),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+
+    pub async fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
+        let mut list = self.client.list_blobs().prefix(prefix.to_owned()).include_metadata(true);
+        if let Some(limit) = std::num::NonZeroU32::new(limit) {
+            list = list.max_results(limit);
+        }
+        if let Some(marker) = from {
+            list = list.marker(marker.to_owned());
+        }
+        match self.call(0, async { list.into_stream().next().await.transpose() }).await {
+            Ok(Some(page)) => Ok(Page {
+                blobs: page.blobs.blobs().cloned().map(head).collect(),
+                next: page.next_marker.map(|marker| marker.as_str().to_owned()),
+            }),
+            Ok(None) | Err(Refusal::NoContainer) => Ok(Page::default()),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+}
+
+fn head(blob: azure_storage_blobs::blob::Blob) -> Head {
+    let metadata = blob.metadata.into_iter().flatten().map(|(key, value)| (key.to_ascii_lowercase(), value));
+    Head { name: blob.name, version: blob.properties.etag.to_string(), metadata: metadata.collect() }
+}

@@ -1,0 +1,197 @@
+//! Connection strings, read leniently. An error never quotes one.
+
+use std::collections::BTreeMap;
+
+use url::Url;
+
+use crate::api::{Problem, Reason};
+
+/// Settings by lower-case name.
+struct Settings<'a>(BTreeMap<String, &'a str>);
+
+fn invalid(what: &str) -> Problem {
+    Reason::InvalidConnectionString.because(format!("the connection string {what}; copy it again from Azure"))
+}
+
+impl<'a> Settings<'a> {
+    fn parse(text: &'a str) -> Result<Self, Problem> {
+        let text = text.trim_start_matches('\u{feff}').trim().trim_matches(['"', '\'']);
+        let setting = |part: &'a str| {
+            let (name, value) = part.split_once('=').ok_or_else(|| invalid("is not a list of Name=value pairs"))?;
+            Ok((name.trim().to_ascii_lowercase(), value.trim()))
+        };
+        text.split(';').filter(|part| !part.trim().is_empty()).map(setting).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn get(&self, name: &str) -> Option<&'a str> {
+        self.0.get(&name.to_ascii_lowercase()).copied().filter(|value| !value.is_empty())
+    }
+
+    fn require(&self, name: &str) -> Result<&'a str, Problem> {
+        self.get(name).ok_or_else(|| invalid(&format!("has no {name}")))
+    }
+
+    fn is_true(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+}
+
+fn parse_url(text: &str, name: &str) -> Result<Url, Problem> {
+    let url = Url::parse(text).ok().filter(|url| url.host_str().is_some_and(|host| !host.is_empty()));
+    url.ok_or_else(|| invalid(&format!("has a value for {name} that is not a URL")))
+}
+
+/// How to reach an Event Hubs namespace. It has no `Debug`, because it holds a key.
+#[derive(Clone, PartialEq, Eq)]
+pub struct HubAccess {
+    /// The host, with the port if one was given: the name under which Microsoft's clients keep checkpoints.
+    pub namespace: String,
+    pub entity_path: Option<String>,
+    /// The SDK ignores the port and the emulator switch, so they go in as a custom endpoint.
+    pub(super) custom_endpoint: Option<String>,
+    /// The connection string in the form that the SDK accepts.
+    pub(super) normalized: String,
+}
+
+impl HubAccess {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        let settings = Settings::parse(text)?;
+        let endpoint = parse_url(settings.require("Endpoint")?, "Endpoint")?;
+        let host = endpoint.host_str().unwrap_or_default();
+        let credential = match settings.get("SharedAccessSignature") {
+            Some(signature) => format!("SharedAccessSignature={signature}"),
+            None => format!(
+                "SharedAccessKeyName={};SharedAccessKey={}",
+                settings.require("SharedAccessKeyName")?,
+                settings.require("SharedAccessKey")?
+            ),
+        };
+        Ok(Self {
+            namespace: endpoint.port().map_or(host.to_owned(), |port| format!("{host}:{port}")),
+            entity_path: settings.get("EntityPath").map(str::to_owned),
+            custom_endpoint: match (settings.is_true("UseDevelopmentEmulator"), endpoint.port()) {
+                (true, port) => Some(format!("amqp://{host}:{}", port.unwrap_or(5672))),
+                (false, port) => port.map(|port| format!("amqps://{host}:{port}")),
+            },
+            normalized: format!("Endpoint=sb://{host}/;{credential}"),
+        })
+    }
+
+    /// Fails if the connection string is for another hub.
+    pub fn check_hub(&self, hub: &str) -> Result<(), Problem> {
+        match self.entity_path.as_ref().filter(|path| !path.eq_ignore_ascii_case(hub)) {
+            Some(_) => Err(Reason::InvalidConnectionString.because(format!(
+                "the connection string's EntityPath is not {hub}; use one for that hub or for the whole namespace"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum StorageCredential {
+    Key(String),
+    Signature(String),
+    /// Azurite's published account.
+    Development,
+}
+
+/// How to reach a storage account. It has no `Debug`, because it holds a key.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StorageAccess {
+    pub(super) account: String,
+    pub(super) endpoint: Url,
+    pub(super) credential: StorageCredential,
+}
+
+impl StorageAccess {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        let settings = Settings::parse(text)?;
+        let development = settings.is_true("UseDevelopmentStorage");
+        let (account, credential) = if development {
+            ("devstoreaccount1", StorageCredential::Development)
+        } else if let Some(signature) = settings.get("SharedAccessSignature") {
+            (settings.get("AccountName").unwrap_or_default(), StorageCredential::Signature(signature.to_owned()))
+        } else {
+            (settings.require("AccountName")?, StorageCredential::Key(settings.require("AccountKey")?.to_owned()))
+        };
+        let endpoint = match settings.get("BlobEndpoint") {
+            Some(endpoint) => endpoint.to_owned(),
+            None if development => format!("http://127.0.0.1:10000/{account}"),
+            None => format!(
+                "{}://{}.blob.{}",
+                settings.get("DefaultEndpointsProtocol").unwrap_or("https"),
+                settings.require("AccountName")?,
+                settings.get("EndpointSuffix").unwrap_or("core.windows.net")
+            ),
+        };
+        let endpoint = parse_url(endpoint.trim_end_matches('/'), "BlobEndpoint")?;
+        Ok(Self { account: account.to_owned(), endpoint, credential })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn hub_strings_are_read_as_people_save_them() {
+        let plain = "Endpoint=sb://shop.servicebus.windows.net/;SharedAccessKeyName=n;SharedAccessKey=a2V5==";
+        for text in [
+            plain.to_owned(),
+            format!("\u{feff}{plain};\r\n"),
+            format!("\"{plain}\"\n"),
+            plain.replace("Endpoint=", "endpoint = ").replace("SharedAccessKey", "SHAREDACCESSKEY"),
+        ] {
+            let access = HubAccess::parse(&text).unwrap();
+            assert_eq!(access.normalized, plain);
+            assert_eq!((access.namespace.as_str(), access.custom_endpoint), ("shop.servicebus.windows.net", None));
+        }
+    }
+
+    #[test]
+    fn an_emulator_is_reached_without_tls_on_its_port() {
+        let parse = |endpoint| {
+            let text = format!("Endpoint={endpoint};SharedAccessSignature=s&se=1;UseDevelopmentEmulator=True");
+            HubAccess::parse(&text).map(|access| (access.namespace, access.custom_endpoint.unwrap())).unwrap()
+        };
+        assert_eq!(parse("sb://localhost"), ("localhost".into(), "amqp://localhost:5672".into()));
+        assert_eq!(parse("sb://127.0.0.1:99"), ("127.0.0.1:99".into(), "amqp://127.0.0.1:99".into()));
+    }
+
+    #[test]
+    fn an_entity_path_must_match_the_hub() {
+        let access = HubAccess::parse("Endpoint=sb://a;SharedAccessSignature=s;EntityPath=Orders").unwrap();
+        assert!(access.check_hub("orders").is_ok());
+        assert_eq!(access.check_hub("refunds").unwrap_err().reason, Reason::InvalidConnectionString);
+    }
+
+    #[test]
+    fn storage_endpoints_are_derived() {
+        for (text, endpoint) in [
+            ("AccountName=a;AccountKey=k", "https://a.blob.core.windows.net/"),
+            (
+                "accountname=a;accountkey=k;EndpointSuffix=core.chinacloudapi.cn\n",
+                "https://a.blob.core.chinacloudapi.cn/",
+            ),
+            ("BlobEndpoint=http://h:1/a/;SharedAccessSignature=sv=1&sig=x", "http://h:1/a"),
+            ("UseDevelopmentStorage=true", "http://127.0.0.1:10000/devstoreaccount1"),
+        ] {
+            assert_eq!(StorageAccess::parse(text).unwrap().endpoint.as_str(), endpoint);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(500))]
+        #[test]
+        fn errors_quote_nothing(
+            text in "((Endpoint|SharedAccessKey|AccountName|AccountKey|BlobEndpoint|SECRET)?[=;]?(sb://|SECRET|\\PC)?){0,8}"
+        ) {
+            for error in [HubAccess::parse(&text).err(), StorageAccess::parse(&text).err()].into_iter().flatten() {
+                prop_assert!(!error.message.to_uppercase().contains("SECRET"));
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Reading a hub. The SDK's own recovery is off, because it silently reattaches at the first start position, and
+//! every call has a deadline, because the SDK has none.
+
+use std::{error::Error, time::Duration};
+
+use azure_core_amqp::error::{AmqpError, AmqpErrorCondition, AmqpErrorKind};
+use azure_messaging_eventhubs::{
+    ConsumerClient, EventHubsError, EventReceiver, OpenReceiverOptions, RetryOptions, StartLocation, StartPosition,
+    error::ErrorKind,
+};
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+
+use super::{HubAccess, message, root_cause};
+use crate::{
+    api::{Problem, Reason, one_line},
+    event::{Event, Position},
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
+const PREFETCH: u32 = 200;
+
+/// Names a hub in messages, and turns the SDK's errors into problems.
+#[derive(Clone)]
+pub(super) struct Target(pub String);
+
+impl Target {
+    pub fn new(access: &HubAccess, hub: &str) -> Self {
+        Self(format!("hub {hub} at {}", access.namespace))
+    }
+
+    pub async fn call<T>(&self, call: impl Future<Output = Result<T, EventHubsError>>) -> Result<T, Problem> {
+        match tokio::time::timeout(DEADLINE, call).await {
+            Ok(result) => result.map_err(|error| self.explain(&error)),
+            Err(_) => Err(self.unreachable(&format!("no answer in {} s", DEADLINE.as_secs()))),
+        }
+    }
+
+    fn unreachable(&self, why: &str) -> Problem {
+        Reason::HubUnreachable.because(format!("cannot reach {} ({why}); check the endpoint and the network", self.0))
+    }
+
+    fn explain(&self, error: &EventHubsError) -> Problem {
+        let hub = &self.0;
+        let (reason, detail) = classify(error);
+        let detail = one_line(detail.split("TrackingId").next().unwrap_or_default());
+        reason.because(match reason {
+            Reason::HubUnauthorized => {
+                format!("{hub} refuses the credentials ({detail}); put a valid connection string in the Secret")
+            }
+            Reason::HubNotFound => format!("{hub}: {detail}; check the names of the hub and the consumer group"),
+            Reason::Fenced => format!("{hub} has a reader with a higher epoch; stop other users of the consumer group"),
+            Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
+            _ => return self.unreachable(&detail),
+        })
+    }
+}
+
+fn classify(error: &EventHubsError) -> (Reason, String) {
+    let described = |error: &azure_core_amqp::AmqpDescribedError| {
+        let reason = match error.condition {
+            AmqpErrorCondition::UnauthorizedAccess => Reason::HubUnauthorized,
+            AmqpErrorCondition::NotFound => Reason::HubNotFound,
+            AmqpErrorCondition::LinkStolen => Reason::Fenced,
+            AmqpErrorCondition::ArgumentError => Reason::PositionLost,
+            _ => Reason::HubUnreachable,
+        };
+        (reason, error.description.clone().unwrap_or_else(|| format!("{:?}", error.condition)))
+    };
+    match &error.kind {
+        ErrorKind::ConsumerDisconnected(Some(error)) | ErrorKind::SendRejected(Some(error)) => return described(error),
+        ErrorKind::AzureCore(error) if *error.kind() == azure_core::error::ErrorKind::Credential => {
+            return (Reason::HubUnauthorized, root_cause(error));
+        }
+        _ => {}
+    }
+    let chain = std::iter::successors(error.source(), |error| (*error).source());
+    let named = chain.filter_map(|error| error.downcast_ref::<AmqpError>()).find_map(|error| match error.kind() {
+        AmqpErrorKind::AmqpDescribedError(error) => Some(described(error)),
+        AmqpErrorKind::ManagementStatusCode(code, text) => {
+            let reason = match u16::from(*code) {
+                401 | 403 => Reason::HubUnauthorized,
+                404 => Reason::HubNotFound,
+                _ => Reason::HubUnreachable,
+            };
+            Some((reason, text.clone().unwrap_or_else(|| code.to_string())))
+        }
+        _ => None,
+    });
+    named.unwrap_or_else(|| (Reason::HubUnreachable, root_cause(error)))
+}
+
+pub(super) fn no_retries() -> RetryOptions {
+    RetryOptions { max_retries: 0, ..RetryOptions::default() }
+}
+
+pub struct HubInfo {
+    pub partitions: Vec<String>,
+    pub created: Option<Timestamp>,
+}
+
+pub struct PartitionInfo {
+    /// The sequence number of the oldest event that is kept.
+    pub first: i64,
+    /// After the newest event, or the start if there has never been one.
+    pub last: Position,
+    pub is_empty: bool,
+}
+
+pub enum Start<'a> {
+    After(&'a Position),
+    At(Timestamp),
+}
+
+/// One connection. After any error, close it and make another.
+pub struct Hub {
+    client: ConsumerClient,
+    target: Target,
+}
+
+impl Hub {
+    pub async fn connect(access: &HubAccess, hub: &str, consumer_group: &str) -> Result<Self, Problem> {
+        access.check_hub(hub)?;
+        let target = Target::new(access, hub);
+        let mut builder =
+            ConsumerClient::builder().with_consumer_group(consumer_group.to_owned()).with_retry_options(no_retries());
+        if let Some(endpoint) = &access.custom_endpoint {
+            builder = builder.with_custom_endpoint(endpoint.clone());
+        }
+        let client = target.call(builder.open_with_connection_string(&access.normalized, Some(hub))).await?;
+        Ok(Self { client, target })
+    }
+
+    pub async fn info(&self) -> Result<HubInfo, Problem> {
+        let hub = self.target.call(self.client.get_eventhub_properties()).await?;
+        Ok(HubInfo { partitions: hub.partition_ids, created: hub.created_on.and_then(message::timestamp) })
+    }
+
+    pub async fn partition(&self, id: &str) -> Result<PartitionInfo, Problem> {
+        let info = self.target.call(self.client.get_partition_properties(id)).await?;
+        let last = match info.last_enqueued_sequence_number {
+            ..0 => Position::start(),
+            sequence => Position {
+                sequence,
+                offset: info.last_enqueued_offset,
+                enqueued: info.last_enqueued_time_utc.and_then(message::timestamp).filter(|time| time.as_second() > 0),
+            },
+        };
+        Ok(PartitionInfo { first: info.beginning_sequence_number, last, is_empty: info.is_empty })
+    }
+
+    /// The link is attached when its events are first awaited, so that is where a refusal shows.
+    pub async fn attach(&self, id: &str, start: Start<'_>, epoch: i64) -> Result<Link, Problem> {
+        // The SDK puts the offset between quotes as it is.
+        let usable = |offset: &str| !offset.is_empty() && offset != "-1" && !offset.contains(['\'', '@']);
+        let (location, inclusive) = match start {
+            Start::After(position) if position.is_start() => (StartLocation::Earliest, false),
+            Start::After(position) if usable(&position.offset) => {
+                (StartLocation::Offset(position.offset.clone()), false)
+            }
+            Start::After(position) => (StartLocation::SequenceNumber(position.sequence), false),
+            Start::At(time) => (StartLocation::EnqueuedTime(time.max(Timestamp::UNIX_EPOCH).into()), true),
+        };
+        let options = OpenReceiverOptions {
+            owner_level: Some(epoch),
+            prefetch: Some(PREFETCH),
+            start_position: Some(StartPosition { location, inclusive }),
+            receive_timeout: None,
+        };
+        let receiver = self.target.call(self.client.open_receiver_on_partition(id.to_owned(), Some(options))).await?;
+        Ok(Link { receiver, target: self.target.clone() })
+    }
+
+    pub async fn close(self) {
+        // The hub may be gone; dropping the client then ends the connection.
+        let _ = tokio::time::timeout(CLOSE_DEADLINE, self.client.close()).await;
+    }
+}
+
+pub struct Link {
+    receiver: EventReceiver,
+    target: Target,
+}
+
+impl Link {
+    /// Never ends by itself, even if the hub falls silent.
+    pub fn events(&self) -> impl Stream<Item = Result<Event, Problem>> + '_ {
+        self.receiver.stream_events().map(|received| {
+            let received = received.map_err(|error| self.target.explain(&error))?;
+            message::event(&received).ok_or_else(|| self.target.unreachable("it sent an event that has no position"))
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! Publishing to a hub.
+
+use azure_messaging_eventhubs::{EventDataBatchOptions, ProducerClient};
+
+use super::{
+    HubAccess,
+    hub::{Target, no_retries},
+};
+use crate::api::Problem;
+
+/// Which hub partition events go to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Route {
+    Any,
+    Key(String),
+    Partition(String),
+}
+
+pub struct Producer {
+    client: ProducerClient,
+    target: Target,
+}
+
+impl Producer {
+    pub async fn connect(access: &HubAccess, hub: &str) -> Result<Self, Problem> {
+        access.check_hub(hub)?;
+        let target = Target::new(access, hub);
+        // A retry could publish a batch twice.
+        let mut builder = ProducerClient::builder().with_retry_options(no_retries());
+        if let Some(endpoint) = &access.custom_endpoint {
+            builder = builder.with_custom_endpoint(endpoint.clone());
+        }
+        let client = target.call(builder.open_with_connection_string(&access.normalized, Some(hub))).await?;
+        Ok(Self { client, target })
+    }
+
+    /// Sends as many of `bodies` as fit one batch and returns how many: none if the first is too large.
+    pub async fn send(&self, route: &Route, bodies: &[Vec<u8>]) -> Result<usize, Problem> {
+        let mut options = EventDataBatchOptions::default();
+        match route {
+            Route::Any => {}
+            Route::Key(key) => options.partition_key = Some(key.clone()),
+            Route::Partition(id) => options.partition_id = Some(id.clone()),
+        }
+        let send = async {
+            let batch = self.client.create_batch(Some(options)).await?;
+            for body in bodies {
+                if !batch.try_add_event_data(body.clone(), None)? {
+                    break;
+                }
+            }
+            let count = batch.len();
+            if count > 0 {
+                self.client.send_batch(batch, None).await?;
+            }
+            Ok(count)
+        };
+        self.target.call(send).await
+    }
+
+    pub async fn close(self) {
+        // Every batch has been acknowledged, so a failure here loses nothing.
+        let _ = self.target.call(self.client.close()).await;
+    }
+}

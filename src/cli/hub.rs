@@ -1,0 +1,54 @@
+//! `penstock hub`
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{Error, terminal::say};
+use crate::devhub::{self, HubConfig, Namespace, Retention, Settings};
+
+#[derive(clap::Args)]
+#[command(after_help = "It prints its connection string. SIGUSR1 detaches every reader, as an upgrade of Azure does.")]
+pub struct Args {
+    /// Where to listen. There is no TLS
+    #[arg(long, value_name = "ADDRESS", default_value = devhub::DEFAULT_ADDRESS)]
+    listen: SocketAddr,
+    /// A hub, as NAME:PARTITIONS. With NAME:PARTITIONS:GROUP,GROUP other consumer groups are refused
+    #[arg(long = "hub", value_name = "HUB", required = true)]
+    hubs: Vec<HubConfig>,
+    /// The key that clients' signatures must be made with
+    #[arg(long, env = "PENSTOCK_HUB_KEY", hide_env_values = true, default_value = devhub::DEFAULT_KEY)]
+    key: String,
+    /// The most events that a partition keeps
+    #[arg(long, value_name = "COUNT", default_value_t = Settings::RETENTION.events)]
+    retain_events: usize,
+    /// The most bytes that a partition keeps
+    #[arg(long, value_name = "BYTES", default_value_t = Settings::RETENTION.bytes)]
+    retain_bytes: usize,
+    /// The largest event or batch
+    #[arg(long, value_name = "BYTES", default_value_t = Settings::MAX_MESSAGE_SIZE)]
+    max_message_size: usize,
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    let mut names = std::collections::BTreeSet::new();
+    if let Some(twice) = args.hubs.iter().find(|hub| !names.insert(hub.name.to_lowercase())) {
+        return Err(Error::Usage(format!("hub {} is given twice", twice.name)));
+    }
+    let (shutdown, mut detach) = (super::shutdown()?, signal(SignalKind::user_defined1()).map_err(Error::Process)?);
+    let listener = TcpListener::bind(args.listen).await.map_err(|error| Error::Listen(args.listen, error))?;
+    let address = listener.local_addr().map_err(Error::Process)?;
+    say(devhub::connection_string(address, if args.key == devhub::DEFAULT_KEY { &args.key } else { "<your key>" }))?;
+
+    let retention = Retention { events: args.retain_events, bytes: args.retain_bytes };
+    let settings = Settings { key: args.key, retention, max_message_size: args.max_message_size };
+    let namespace = Arc::new(Namespace::new(args.hubs, settings));
+    tokio::spawn(devhub::serve(listener, namespace.clone()));
+    while let Some(Some(())) = shutdown.run_until_cancelled(detach.recv()).await {
+        namespace.detach_readers();
+    }
+    Ok(())
+}

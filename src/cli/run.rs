@@ -1,0 +1,27 @@
+//! `penstock run`
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use super::Error;
+use crate::{devhub, local};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Manifests, Secrets included: files, or folders of them
+    #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Where checkpoints and dead letters go if the storage account's Secret is absent
+    #[arg(long, value_name = "FOLDER", default_value = ".penstock")]
+    state: PathBuf,
+    /// Where the embedded hub listens, if a hub's Secret is absent
+    #[arg(long, value_name = "ADDRESS", default_value = devhub::DEFAULT_ADDRESS)]
+    hub_listen: SocketAddr,
+    /// The number of partitions of each embedded hub
+    #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    hub_partitions: u16,
+}
+
+pub async fn run(Args { files, state, hub_listen, hub_partitions }: Args) -> Result<(), Error> {
+    let stand_ins = local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into() };
+    Ok(local::run(&files, stand_ins, super::shutdown()?).await?)
+}

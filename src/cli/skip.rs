@@ -1,0 +1,68 @@
+//! `penstock skip`
+
+use super::{
+    Error,
+    connect::Cluster,
+    mailbox::Mailbox,
+    terminal::{Consent, say},
+};
+use crate::api::{Action, CommandSpec, FailingHead};
+
+#[derive(clap::Args)]
+pub struct Args {
+    service: String,
+    /// Which input, if several are held up
+    #[arg(long, value_name = "NAME")]
+    input: Option<String>,
+    /// Which hub partition, if several are held up
+    #[arg(long, value_name = "ID")]
+    partition: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+fn describe((input, head): &(String, FailingHead)) -> String {
+    format!(
+        "event {} of input {input}, hub partition {} ({})",
+        head.sequence_number, head.hub_partition, head.last_error
+    )
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    let (mailbox, mut heads) = (Mailbox::open(&args.cluster, &args.service).await?, Vec::new());
+    for input in mailbox.inputs(args.input.as_deref())? {
+        let spec = CommandSpec {
+            action: Action::Heads,
+            input: input.clone(),
+            hub_partition: args.partition.clone(),
+            ..CommandSpec::default()
+        };
+        heads.extend(mailbox.ask(spec).await?.heads.into_iter().map(|head| (input.clone(), head)));
+    }
+    let only @ (input, head) = match &heads[..] {
+        [] => {
+            return Err(Error::Usage(
+                "no failing event is in the way; kubectl get psvc names any other stall".to_owned(),
+            ));
+        }
+        [only] => only,
+        several => {
+            let lines: Vec<_> = several.iter().map(describe).collect();
+            return Err(Error::Usage(format!("choose one with --input and --partition:\n  {}", lines.join("\n  "))));
+        }
+    };
+    args.consent.ask(&format!("Dead-letter {} and go on without it?", describe(only)), &mailbox.interrupt).await?;
+    let (hub_partition, sequence_number) = (Some(head.hub_partition.clone()), Some(head.sequence_number));
+    mailbox
+        .ask(CommandSpec {
+            action: Action::Skip,
+            input: input.clone(),
+            hub_partition,
+            sequence_number,
+            ..CommandSpec::default()
+        })
+        .await?;
+    say(format!("dead-lettered {}", describe(only)))
+}

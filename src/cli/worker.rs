@@ -1,0 +1,18 @@
+//! `penstock worker`
+
+use super::{Error, connect::Cluster};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The Activation to follow
+    #[arg(long, value_name = "NAME")]
+    activation: String,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+pub async fn run(args: Args) -> Result<(), Error> {
+    let shutdown = super::shutdown()?;
+    crate::worker::cluster::run(args.cluster.client().await?, &args.activation, shutdown).await;
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! The rules of delivery: what to send next, what a failure means, and what may be checkpointed.
+//!
+//! Nothing here does I/O or reads a clock. `docs/failures.md` states the rules for users.
+
+mod dispatcher;
+mod lane;
+mod notes;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub use dispatcher::{Dispatcher, ProbeEnd};
+pub use notes::Notes;
+use serde::{Deserialize, Serialize};
+
+use crate::event::Event;
+
+/// What went wrong with a call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallError {
+    /// The HTTP status, if the handler answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    pub message: String,
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.status, self.message.as_str()) {
+            (Some(status), "") => write!(f, "HTTP {status}"),
+            (Some(status), message) => write!(f, "HTTP {status}: {message}"),
+            (None, message) => f.write_str(message),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// The handler says that an event is bad.
+    Rejected(CallError),
+    /// The handler asks for a pause, perhaps of a given length.
+    Busy(CallError, Option<Duration>),
+    NotListening,
+    /// Any other answer, or none in time.
+    Failed(CallError),
+    /// The connection ended in mid-call: an event may have killed the handler.
+    Lost(CallError),
+}
+
+impl Outcome {
+    pub fn of_answer(status: u16, message: String, retry_after: Option<Duration>) -> Self {
+        let error = CallError { status: Some(status), message };
+        match status {
+            200..=299 => Self::Done,
+            400 | 413 | 415 | 422 => Self::Rejected(error),
+            429 | 503 => Self::Busy(error, retry_after),
+            _ => Self::Failed(error),
+        }
+    }
+
+    /// Whether the call succeeded. Being told to wait is neither success nor failure.
+    pub fn verdict(&self) -> Option<bool> {
+        match self {
+            Self::Done => Some(true),
+            Self::Busy(..) | Self::NotListening => None,
+            Self::Rejected(_) | Self::Failed(_) | Self::Lost(_) => Some(false),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub lane: usize,
+    pub events: Vec<Arc<Event>>,
+    /// No other call may be under way in the code package, so that a crash is known to be this event's doing.
+    pub alone: bool,
+}
+
+/// An event that counts towards the circuit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub sequence: i64,
+    pub error: CallError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// The handler said that the event is bad.
+    Rejected,
+    /// It failed, and a later event succeeded.
+    Convicted,
+    /// It failed for an hour with nothing behind it.
+    Abandoned,
+    /// Someone skipped it.
+    Skipped,
+}
+
+/// An event that is to become a dead letter.
+#[derive(Clone, Debug)]
+pub struct Condemned {
+    pub event: Arc<Event>,
+    pub cause: Cause,
+    pub attempts: u32,
+    pub error: Option<CallError>,
+}

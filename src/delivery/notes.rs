@@ -1,0 +1,101 @@
+//! What a checkpoint remembers about the events beyond its position.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+
+use super::CallError;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Notes {
+    /// Handled or dead-lettered: not to be sent again.
+    #[serde(skip_serializing_if = "Sequences::is_empty")]
+    pub done: Sequences,
+    /// Counted as failures already. Their number tells how far the next round reaches.
+    #[serde(skip_serializing_if = "Sequences::is_empty")]
+    pub failed: Sequences,
+    /// In a call when the handler died: to be sent alone.
+    #[serde(skip_serializing_if = "Sequences::is_empty")]
+    pub fragile: Sequences,
+    /// Attempts used by fragile events.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub attempts: BTreeMap<i64, u32>,
+    /// The last error of the oldest unfinished event, once it counts as a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<CallError>,
+    /// The failed calls of that event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u32>,
+}
+
+impl Notes {
+    /// The notes on events after `sequence`.
+    pub fn after(&self, sequence: i64) -> Self {
+        let mut notes = self.clone();
+        for set in [&mut notes.done, &mut notes.failed, &mut notes.fragile] {
+            set.remove(-1..=sequence);
+        }
+        notes.attempts.retain(|other, _| *other > sequence);
+        if notes.failed.is_empty() {
+            (notes.error, notes.calls) = (None, None);
+        }
+        notes
+    }
+
+    /// The oldest event that has failed and is not done.
+    pub fn failing_head(&self) -> Option<i64> {
+        self.failed.0.iter().find_map(|failed| self.done.0.gaps(failed).next()).map(|gap| gap.start)
+    }
+
+    /// Marks the failing head as done.
+    pub fn skip(&mut self, head: i64) {
+        self.done.insert(head..=head);
+        self.failed.remove(head..=head);
+        (self.error, self.calls) = (None, None);
+    }
+}
+
+/// A set of sequence numbers, stored as inclusive ranges.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<(i64, i64)>", into = "Vec<(i64, i64)>")]
+pub struct Sequences(RangeSet<i64>);
+
+impl Sequences {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, sequence: i64) -> bool {
+        self.0.contains(&sequence)
+    }
+
+    pub fn insert(&mut self, range: RangeInclusive<i64>) {
+        let range = *range.start()..range.end().saturating_add(1);
+        if !range.is_empty() {
+            self.0.insert(range);
+        }
+    }
+
+    fn remove(&mut self, range: RangeInclusive<i64>) {
+        let range = *range.start()..range.end().saturating_add(1);
+        if !range.is_empty() {
+            self.0.remove(range);
+        }
+    }
+}
+
+impl From<Vec<(i64, i64)>> for Sequences {
+    fn from(ranges: Vec<(i64, i64)>) -> Self {
+        let mut set = Self::default();
+        ranges.into_iter().for_each(|(first, last)| set.insert(first..=last));
+        set
+    }
+}
+
+impl From<Sequences> for Vec<(i64, i64)> {
+    fn from(set: Sequences) -> Self {
+        set.0.iter().map(|range| (range.start, range.end - 1)).collect()
+    }
+}

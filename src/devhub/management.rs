@@ -1,0 +1,95 @@
+//! The request-and-reply nodes: `$cbs` takes tokens, and `$management` describes hubs.
+
+use bytes::Bytes;
+use serde_amqp::{Value, primitives::Timestamp};
+
+use super::{
+    Namespace, Refusal,
+    frame::{self, described, entry, field, text},
+    message::{APPLICATION_PROPERTIES, Message, PROPERTIES, VALUE},
+    sas::{self, Permit},
+};
+
+/// What a connection has been allowed so far.
+#[derive(Default)]
+pub struct Permits(Vec<Permit>);
+
+impl Permits {
+    pub fn add(&mut self, permit: Permit) {
+        self.0.retain(|old| old.hub != permit.hub);
+        self.0.push(permit);
+    }
+
+    pub fn check(&self, hub: &str, now: i64) -> Result<(), Refusal> {
+        match self.0.iter().any(|permit| permit.covers(hub, now)) {
+            true => Ok(()),
+            false => Err(Refusal::new(Refusal::UNAUTHORIZED, format!("There is no valid token for '{hub}'."))),
+        }
+    }
+}
+
+pub fn answer(node: &str, request: &Message, namespace: &Namespace, permits: &mut Permits, now: i64) -> Bytes {
+    let properties = request.section(APPLICATION_PROPERTIES);
+    let property = |name| entry(&properties, name).and_then(text);
+    let body = request.section(VALUE);
+    let token = if node == "$cbs" { Some(text(&body).unwrap_or_default()) } else { property("security_token") };
+    let mut result = || {
+        if let Some(token) = token {
+            permits.add(sas::verify(token, &namespace.settings.key, now)?);
+        }
+        if node == "$cbs" {
+            return Ok(Value::Null);
+        }
+        let name = property("name").unwrap_or_default();
+        permits.check(name, now)?;
+        describe(namespace, name, property("partition"))
+    };
+    let (status, refusal, body) = match result() {
+        Ok(body) => (200, None, body),
+        Err(refusal) => (if refusal.condition == Refusal::NOT_FOUND { 404 } else { 401 }, Some(refusal), Value::Null),
+    };
+    let description = refusal.as_ref().map_or("OK", |refusal| &refusal.description);
+    let outcome = [("status-code", Value::Int(status)), ("status-description", description.into())];
+    let condition = refusal.as_ref().map(|refusal| ("error-condition", frame::symbol(refusal.condition)));
+    let mut header = vec![Value::Null; 13];
+    header[5] = field(&request.section(PROPERTIES), 0).clone();
+    let sections = [
+        described(PROPERTIES, Value::List(header)),
+        described(APPLICATION_PROPERTIES, map(outcome.into_iter().chain(condition))),
+        described(VALUE, body),
+    ];
+    sections.iter().flat_map(frame::encode).collect()
+}
+
+fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Result<Value, Refusal> {
+    let hub = namespace.hub(name)?;
+    let time = |millis| Value::Timestamp(Timestamp::from_milliseconds(millis));
+    let Some(id) = partition else {
+        let ids: Vec<Value> = (0..hub.partitions.len()).map(|id| id.to_string().into()).collect();
+        return Ok(map([
+            ("name", hub.config.name.as_str().into()),
+            ("type", "com.microsoft:eventhub".into()),
+            ("created_at", time(namespace.created.as_millisecond())),
+            ("partition_count", Value::Int(ids.len() as i32)),
+            ("partition_ids", Value::Array(ids.into())),
+        ]));
+    };
+    let log = hub.partition(id)?.lock();
+    let (sequence, offset, enqueued) =
+        log.last().map_or((-1, -1, 0), |last| (last.sequence, last.offset, last.enqueued));
+    Ok(map([
+        ("name", hub.config.name.as_str().into()),
+        ("type", "com.microsoft:partition".into()),
+        ("partition", id.into()),
+        ("begin_sequence_number", Value::Long(log.first_sequence().min(sequence))),
+        ("last_enqueued_sequence_number", Value::Long(sequence)),
+        ("last_enqueued_sequence_number_epoch", Value::Int(-1)),
+        ("last_enqueued_offset", offset.to_string().into()),
+        ("last_enqueued_time_utc", time(enqueued)),
+        ("is_partition_empty", log.last().is_none().into()),
+    ]))
+}
+
+fn map(entries: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    Value::Map(entries.into_iter().map(|(name, value)| (Value::from(name), value)).collect())
+}

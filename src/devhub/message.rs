@@ -1,0 +1,70 @@
+//! AMQP messages as sections. Bodies and properties are passed on byte for byte.
+
+use bytes::Bytes;
+use serde_amqp::{Value, primitives::OrderedMap};
+
+use super::{Refusal, frame};
+
+pub const ANNOTATIONS: u64 = 0x72;
+pub const PROPERTIES: u64 = 0x73;
+pub const APPLICATION_PROPERTIES: u64 = 0x74;
+pub const DATA: u64 = 0x75;
+pub const VALUE: u64 = 0x77;
+
+const BATCH_FORMAT: u32 = 0x8001_3700;
+pub const PARTITION_KEY: &str = "x-opt-partition-key";
+
+/// Each section's code and its encoding, descriptor included.
+pub struct Message(Vec<(u64, Bytes)>);
+
+impl Message {
+    pub fn parse(mut bytes: Bytes) -> Result<Self, Refusal> {
+        let mut sections = Vec::new();
+        while !bytes.is_empty() {
+            let code = bytes.strip_prefix(&[0]).and_then(frame::decode).as_ref().and_then(frame::number);
+            let (Some(code), Some(length)) = (code, frame::value_length(&bytes, 0)) else {
+                return Err(Refusal::new(Refusal::DECODE, "The message is not a sequence of AMQP sections."));
+            };
+            sections.push((code.unsigned_abs(), bytes.split_to(length)));
+        }
+        Ok(Self(sections))
+    }
+
+    fn sections(&self, code: u64) -> impl Iterator<Item = Value> {
+        self.0.iter().filter(move |(other, _)| *other == code).map(|(_, bytes)| match frame::decode(bytes) {
+            Some(Value::Described(section)) => section.value,
+            _ => Value::Null,
+        })
+    }
+
+    /// The first section with this code, or null.
+    pub fn section(&self, code: u64) -> Value {
+        self.sections(code).next().unwrap_or(Value::Null)
+    }
+
+    /// The events in a transfer: one per Data section if it is a batch.
+    pub fn into_events(self, format: u32) -> Result<Vec<Self>, Refusal> {
+        if format != BATCH_FORMAT {
+            return Ok(vec![self]);
+        }
+        let event = |section| match section {
+            Value::Binary(bytes) => Self::parse(bytes.into_vec().into()),
+            _ => Err(Refusal::new(Refusal::DECODE, "A batch's Data section is not binary.")),
+        };
+        self.sections(DATA).map(event).collect()
+    }
+
+    /// The message as a reader gets it, with the hub's annotations set.
+    pub fn annotated(&self, added: impl IntoIterator<Item = (&'static str, Value)>) -> Bytes {
+        let mut annotations = match self.section(ANNOTATIONS) {
+            Value::Map(map) => map,
+            _ => OrderedMap::new(),
+        };
+        for (name, value) in added {
+            annotations.insert(frame::symbol(name), value);
+        }
+        let mut bytes = frame::encode(&frame::described(ANNOTATIONS, Value::Map(annotations)));
+        self.0.iter().filter(|(code, _)| *code > ANNOTATIONS).for_each(|(_, section)| bytes.extend_from_slice(section));
+        bytes.into()
+    }
+}

@@ -1,0 +1,67 @@
+//! A local, in-memory server that speaks the Event Hubs protocol, for development and tests.
+
+mod connection;
+mod frame;
+mod link;
+mod log;
+mod management;
+mod message;
+mod namespace;
+mod sas;
+mod session;
+
+use std::{io, sync::Arc, time::Duration};
+
+pub use log::Retention;
+pub use namespace::{HubConfig, Namespace, Settings};
+pub use sas::{DEFAULT_KEY, KEY_NAME};
+use tokio::net::TcpListener;
+use tracing::{debug, warn};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:5672";
+
+pub fn connection_string(address: impl std::fmt::Display, key: &str) -> String {
+    format!("Endpoint=sb://{address};SharedAccessKeyName={KEY_NAME};SharedAccessKey={key};UseDevelopmentEmulator=true")
+}
+
+pub async fn serve(listener: TcpListener, namespace: Arc<Namespace>) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, peer)) => {
+                let namespace = namespace.clone();
+                tokio::spawn(async move {
+                    match connection::serve(socket, namespace).await {
+                        Err(error) if error.kind() == io::ErrorKind::InvalidData => warn!(%peer, "closed: {error}"),
+                        result => debug!(%peer, ?result, "closed"),
+                    }
+                });
+            }
+            Err(error) => {
+                warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+/// An AMQP error, as the hub sends it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Refusal {
+    condition: &'static str,
+    description: String,
+}
+
+impl Refusal {
+    const ARGUMENT: &str = "com.microsoft:argument-error";
+    const DECODE: &str = "amqp:decode-error";
+    const FORCED: &str = "amqp:link:detach-forced";
+    const LIMIT: &str = "amqp:resource-limit-exceeded";
+    const NOT_FOUND: &str = "amqp:not-found";
+    const STOLEN: &str = "amqp:link:stolen";
+    const TOO_LARGE: &str = "amqp:link:message-size-exceeded";
+    const UNAUTHORIZED: &str = "amqp:unauthorized-access";
+
+    fn new(condition: &'static str, description: impl Into<String>) -> Self {
+        Self { condition, description: description.into() }
+    }
+}

@@ -1,0 +1,161 @@
+//! The hubs, and the addresses by which clients name their parts.
+
+use std::{
+    collections::BTreeMap,
+    str::FromStr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Refusal, frame,
+    log::{Log, Retention},
+    message::{self, Message},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HubConfig {
+    pub name: String,
+    pub partitions: usize,
+    /// If there are none, every name is a consumer group.
+    pub groups: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write NAME:PARTITIONS or NAME:PARTITIONS:GROUP,GROUP with 1 to 1024 partitions, such as orders:4")]
+pub struct InvalidHubConfig;
+
+impl FromStr for HubConfig {
+    type Err = InvalidHubConfig;
+
+    fn from_str(text: &str) -> Result<Self, InvalidHubConfig> {
+        let mut parts = text.splitn(3, ':');
+        let legal =
+            |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let name = parts.next().filter(legal).ok_or(InvalidHubConfig)?.to_owned();
+        let partitions = parts.next().and_then(|count| count.parse().ok()).filter(|count| (1..=1024).contains(count));
+        let groups = parts.next().into_iter().flat_map(|groups| groups.split(',')).map(str::to_lowercase).collect();
+        Ok(Self { name, partitions: partitions.ok_or(InvalidHubConfig)?, groups })
+    }
+}
+
+pub struct Settings {
+    pub key: String,
+    pub retention: Retention,
+    pub max_message_size: usize,
+}
+
+impl Settings {
+    pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
+    pub const RETENTION: Retention = Retention { events: 1_000_000, bytes: 256 << 20 };
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            key: super::DEFAULT_KEY.to_owned(),
+            retention: Self::RETENTION,
+            max_message_size: Self::MAX_MESSAGE_SIZE,
+        }
+    }
+}
+
+/// `[scheme://host/]hub[/ConsumerGroups/group][/Partitions/id]`, in lower case.
+#[derive(Debug, Default)]
+pub(super) struct Address {
+    pub hub: String,
+    pub group: Option<String>,
+    pub partition: Option<String>,
+    /// `$cbs` or `$management`.
+    pub node: Option<String>,
+}
+
+impl Address {
+    pub fn parse(address: &str) -> Self {
+        let address = percent_encoding::percent_decode_str(address).decode_utf8_lossy().to_lowercase();
+        let path = address.split_once("://").map_or(&*address, |(_, rest)| rest.split_once('/').unwrap_or_default().1);
+        let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
+        let after = |word| parts.windows(2).skip(1).find(|pair| pair[0] == word).map(|pair| pair[1].to_owned());
+        Self {
+            hub: parts.first().filter(|name| !name.starts_with('$')).copied().unwrap_or_default().to_owned(),
+            group: after("consumergroups"),
+            partition: after("partitions"),
+            node: parts.iter().find(|part| ["$cbs", "$management"].contains(part)).map(|part| (*part).to_owned()),
+        }
+    }
+}
+
+pub(super) struct Hub {
+    pub config: HubConfig,
+    pub partitions: Vec<Arc<Mutex<Log>>>,
+    turn: AtomicUsize,
+}
+
+impl Hub {
+    pub fn partition(&self, id: &str) -> Result<&Arc<Mutex<Log>>, Refusal> {
+        let log = id.parse().ok().and_then(|index: usize| self.partitions.get(index));
+        log.ok_or_else(|| not_found(&format!("{}/Partitions/{id}", self.config.name)))
+    }
+
+    pub fn check_group(&self, group: &str) -> Result<(), Refusal> {
+        let groups = &self.config.groups;
+        let known = groups.is_empty() || group == "$default" || groups.iter().any(|known| known == group);
+        if known { Ok(()) } else { Err(not_found(&format!("{}/ConsumerGroups/{group}", self.config.name))) }
+    }
+
+    /// A transfer goes to one partition as a whole: the one named, that of its key, or each in turn.
+    pub fn publish(
+        &self,
+        id: Option<&str>,
+        message: Message,
+        format: u32,
+        retention: Retention,
+    ) -> Result<(), Refusal> {
+        let annotations = message.section(message::ANNOTATIONS);
+        let key = frame::entry(&annotations, message::PARTITION_KEY).and_then(frame::text);
+        let hash = |key| Sha256::digest(key)[..4].iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
+        let log = match (id, key) {
+            (Some(id), _) => self.partition(id)?,
+            (None, Some(key)) => &self.partitions[hash(key) % self.partitions.len()],
+            (None, None) => &self.partitions[self.turn.fetch_add(1, Ordering::Relaxed) % self.partitions.len()],
+        };
+        log.lock().append(&message.into_events(format)?, key, Timestamp::now().as_millisecond(), retention);
+        Ok(())
+    }
+}
+
+fn not_found(entity: &str) -> Refusal {
+    Refusal::new(Refusal::NOT_FOUND, format!("The messaging entity '{entity}' could not be found."))
+}
+
+pub struct Namespace {
+    pub(super) settings: Settings,
+    pub(super) created: Timestamp,
+    hubs: BTreeMap<String, Arc<Hub>>,
+}
+
+impl Namespace {
+    pub fn new(hubs: Vec<HubConfig>, settings: Settings) -> Self {
+        let hub = |config: HubConfig| {
+            let partitions = (0..config.partitions).map(|_| Arc::default()).collect();
+            (config.name.to_lowercase(), Arc::new(Hub { config, partitions, turn: AtomicUsize::new(0) }))
+        };
+        Self { settings, created: Timestamp::now(), hubs: hubs.into_iter().map(hub).collect() }
+    }
+
+    pub(super) fn hub(&self, name: &str) -> Result<&Arc<Hub>, Refusal> {
+        self.hubs.get(&name.to_lowercase()).ok_or_else(|| not_found(name))
+    }
+
+    /// Azure does this to readers during its upgrades.
+    pub fn detach_readers(&self) {
+        let refusal = Refusal::new(Refusal::FORCED, "The link was detached by the broker.");
+        self.hubs.values().flat_map(|hub| &hub.partitions).for_each(|log| log.lock().evict_all(&refusal));
+    }
+}

@@ -1,0 +1,163 @@
+//! `penstock run`: the same manifests and the same rules, in one process and with no cluster.
+
+mod manifests;
+mod process;
+mod stand_ins;
+
+use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use manifests::Manifests;
+pub use stand_ins::StandIns;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::{
+    api::{
+        CircuitSpec, CircuitStatus, CircuitView, Endpoint, Grant, HostedService, HubPartition, InputStatus,
+        PartitionedService, Problem, Reason, RecoveryMode, Replica, Report,
+    },
+    credentials::Credentials,
+    inspect::inspect,
+    placement::split,
+    worker::{Assignment, Supervisor},
+};
+
+/// Checkpoints name this in place of a namespace, so that a run on a laptop cannot take over from a cluster.
+const NAMESPACE: &str = "penstock-run";
+const SURVEY_INTERVAL: Duration = Duration::from_secs(60);
+const SURVEY_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {0}: {1}")]
+    Read(PathBuf, io::Error),
+    #[error("{0}: {1}")]
+    Manifest(String, String),
+    #[error("the manifests have no PartitionedService that is meant to run")]
+    NothingToRun,
+    #[error("{}", .0.message)]
+    Problem(#[from] Problem),
+    #[error("the embedded hub cannot listen on {0} ({1}); choose another address with --hub-listen")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot start {command} for code package {code_package}: {cause}")]
+    Start { code_package: String, command: String, cause: io::Error },
+}
+
+struct Service {
+    object: PartitionedService,
+    endpoint: Option<Endpoint>,
+    circuit: Option<CircuitView>,
+}
+
+pub async fn run(files: &[PathBuf], stand_ins: StandIns, shutdown: CancellationToken) -> Result<(), Error> {
+    let mut manifests = Manifests::load(files)?;
+    manifests.services.retain(|_, service| !service.is_stopped());
+    if manifests.services.is_empty() {
+        return Err(Error::NothingToRun);
+    }
+    let credentials = Arc::new(stand_ins.provide(&mut manifests).await?);
+    let resolve = |object: &PartitionedService| {
+        resolve(object, &manifests).map_err(|problem| problem.within(format!("service {}", object.name_any())))
+    };
+    let services = manifests.services.values().map(resolve).collect::<Result<Vec<_>, _>>()?;
+    let processes = process::start_all(&manifests)?;
+
+    let (assign, assignments) = watch::channel(Assignment::default());
+    let (reports, _) = watch::channel(Report::default());
+    let drained = CancellationToken::new();
+    let work = async {
+        let surveys = join_all(services.iter().map(|service| keep_assigned(service, &credentials, &assign)));
+        let stopping = async {
+            shutdown.run_until_cancelled(surveys).await;
+            shutdown.cancelled().await;
+            info!("stopping: finishing the calls under way, then checkpointing");
+        };
+        tokio::join!(Supervisor::new(credentials.clone(), true).run(assignments, reports, shutdown.clone()), stopping);
+        drained.cancel();
+    };
+    tokio::join!(work, join_all(processes.into_iter().map(|process| process.tend(&drained))));
+    Ok(())
+}
+
+fn resolve(object: &PartitionedService, manifests: &Manifests) -> Result<Service, Problem> {
+    let (spec, missing) = (&object.spec, |what: String| format!("{what} is not in the manifests; add it with -f"));
+    let package = manifests.packages.get(&spec.package_name);
+    let package = package
+        .ok_or_else(|| Reason::PackageNotFound.because(missing(format!("ServicePackage {}", spec.package_name))))?;
+    let endpoint = package.spec.endpoint(spec.service_type.as_deref(), !spec.inputs.is_empty())?;
+    let view = |name: String| {
+        let rules = match manifests.circuits.get(&name) {
+            Some(circuit) => circuit.spec.clone(),
+            None if spec.circuit_name.is_none() => CircuitSpec::default(),
+            None => return Err(Reason::CircuitNotFound.because(missing(format!("Circuit {name}")))),
+        };
+        if rules.recovery.mode == RecoveryMode::Manual {
+            info!("Circuit {name} has manual recovery: if it opens, run this command again to close it");
+        }
+        if rules.notices.is_some() {
+            info!("Circuit {name}: transitions are logged here, and no notices are sent");
+        }
+        Ok(CircuitView::new(&name, &rules, &CircuitStatus::default()))
+    };
+    let mut object = object.clone();
+    object.metadata.namespace = Some(NAMESPACE.to_owned());
+    Ok(Service {
+        endpoint: endpoint.map(|e| Endpoint { code_package: format!("{}/{}", spec.package_name, e.code_package), ..e }),
+        circuit: object.circuit_name().map(view).transpose()?,
+        object,
+    })
+}
+
+/// Does the operator's part for one service: learns the hubs' partitions, and grants them all.
+async fn keep_assigned(service: &Service, credentials: &Credentials, assign: &watch::Sender<Assignment>) {
+    let (name, spec) = (service.object.name_any(), &service.object.spec);
+    let (mut known, mut problems) = (BTreeMap::new(), Vec::new());
+    loop {
+        let earlier = std::mem::take(&mut problems);
+        for (input, checkpoints) in spec.inputs.iter().filter_map(|input| Some((input, spec.checkpoints.as_ref()?))) {
+            match inspect(credentials, &service.object.owner(), input, checkpoints).await {
+                Ok((status, highest)) => {
+                    let first = || highest.saturating_add(1).max(Timestamp::now().as_millisecond());
+                    let epoch = known.get(&input.name).map_or_else(first, |(_, epoch)| *epoch);
+                    known.insert(input.name.clone(), (status, epoch));
+                }
+                Err(problem) => problems.push(problem.within(format!("input {}", input.name))),
+            }
+        }
+        problems
+            .iter()
+            .filter(|problem| !earlier.contains(problem))
+            .for_each(|problem| warn!(service = name, "{problem}"));
+        assign.send_modify(|assignment| {
+            assignment.services.retain(|(hosted, _)| hosted.name != name);
+            assignment.services.push((hosted(service, known.values().collect()), service.endpoint.clone()));
+        });
+        tokio::time::sleep(if problems.is_empty() { SURVEY_INTERVAL } else { SURVEY_RETRY }).await;
+    }
+}
+
+fn hosted(Service { object, endpoint, circuit }: &Service, known: Vec<&(InputStatus, i64)>) -> HostedService {
+    let partitions = object.spec.partitions.list();
+    let replica = |(index, partition): (usize, &crate::api::Partition)| {
+        let grants = known.iter().flat_map(|(input, epoch)| {
+            let grant = |id: &String| Grant {
+                hub_partition: HubPartition { input: input.name.clone(), id: id.clone() },
+                epoch: *epoch,
+            };
+            split(&input.hub_partitions, partitions.len(), index).iter().map(grant).collect::<Vec<_>>()
+        });
+        Replica { partition: partition.clone(), grants: grants.collect() }
+    };
+    let sources = known.iter().map(|(input, _)| input.clone()).collect();
+    HostedService {
+        name: object.name_any(),
+        service_type: endpoint.as_ref().map(|endpoint| endpoint.service_type.clone()),
+        replicas: partitions.iter().enumerate().map(replica).collect(),
+        processing: circuit.clone().and_then(|circuit| object.processing(sources, circuit)),
+        replays: Vec::new(),
+    }
+}

@@ -1,0 +1,77 @@
+//! An embedded hub and a local folder, for the Secrets that the manifests do not have.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use tokio::net::TcpListener;
+use tracing::info;
+
+use super::{Error, manifests::Manifests};
+use crate::{
+    api::{OnPositionLost, SecretRef},
+    credentials::Credentials,
+    devhub::{self, HubConfig, Namespace, Settings},
+};
+
+pub struct StandIns {
+    pub folder: PathBuf,
+    pub hub_listen: SocketAddr,
+    pub hub_partitions: usize,
+}
+
+impl StandIns {
+    pub async fn provide(self, manifests: &mut Manifests) -> Result<Credentials, Error> {
+        let (mut values, mut hubs, mut embedded) = (BTreeMap::new(), BTreeMap::new(), Vec::<SecretRef>::new());
+        for (name, service) in &mut manifests.services {
+            let spec = &mut service.spec;
+            let Some(store) = spec.checkpoints.as_ref().filter(|_| !spec.inputs.is_empty()) else { continue };
+            let reference = &store.connection_secret_ref;
+            match manifests.secrets.value(reference)? {
+                Some(value) => drop(values.insert(reference.clone(), value)),
+                None => {
+                    let folder = self.folder.join(&store.container);
+                    info!(
+                        "there is no Secret {}: service {name} keeps checkpoints and dead letters in {}",
+                        reference.name,
+                        folder.display()
+                    );
+                }
+            }
+            for input in &mut spec.inputs {
+                let (hub, reference) = (&input.event_hub.name, &input.event_hub.connection_secret_ref);
+                if let Some(value) = manifests.secrets.value(reference)? {
+                    values.insert(reference.clone(), value);
+                    continue;
+                }
+                info!(
+                    "there is no Secret {}: hub {hub} is embedded, and its events last as long as this process",
+                    reference.name
+                );
+                hubs.insert(
+                    hub.to_lowercase(),
+                    HubConfig { name: hub.clone(), partitions: self.hub_partitions, groups: Vec::new() },
+                );
+                embedded.push(reference.clone());
+                // The checkpoints outlive the embedded hub.
+                input.on_position_lost = OnPositionLost::Skip;
+            }
+        }
+        if let Some(first) = hubs.values().next() {
+            let refused = |error| Error::Listen(self.hub_listen, error);
+            let listener = TcpListener::bind(self.hub_listen).await.map_err(refused)?;
+            let address = listener.local_addr().map_err(refused)?.to_string();
+            let text = devhub::connection_string(&address, devhub::DEFAULT_KEY);
+            let flag = if address == devhub::DEFAULT_ADDRESS {
+                String::new()
+            } else {
+                format!(" --connection-string '{text}'")
+            };
+            info!(r#"send events with: echo '{{"hello": "world"}}' | penstock send --hub {}{flag}"#, first.name);
+            values.extend(embedded.into_iter().map(|reference| (reference, text.clone())));
+            tokio::spawn(devhub::serve(
+                listener,
+                Arc::new(Namespace::new(hubs.into_values().collect(), Settings::default())),
+            ));
+        }
+        Ok(Credentials::given(values, self.folder))
+    }
+}

@@ -1,0 +1,30 @@
+//! Penstock: a Kubernetes operator for partitioned services that process Azure Event Hubs streams.
+//!
+//! The rules are in [`placement`], [`delivery`] and [`circuit`], which do no I/O. The [`operator`] and the [`worker`]
+//! carry them out, and talk to each other only through the resources of [`api`].
+
+mod api;
+mod azure;
+mod circuit;
+mod cli;
+mod clock;
+mod credentials;
+mod delivery;
+mod devhub;
+mod event;
+mod inspect;
+mod kubernetes;
+mod local;
+mod operator;
+mod placement;
+mod store;
+#[cfg(test)]
+mod testing;
+mod text;
+mod worker;
+
+fn main() -> std::process::ExitCode {
+    // Two providers are linked, and rustls does not choose between them. This fails only if one is installed.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    cli::main()
+}

@@ -1,0 +1,40 @@
+//! The objects that the operator makes. All of it is pure.
+
+pub mod access;
+pub mod budget;
+pub mod network;
+pub mod pod;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::{Resource, api::ObjectMeta};
+
+use super::cache::{GroupKey, Key};
+use crate::api::{PartitionedService, names};
+
+/// For an object that goes when the last of `owners` does.
+pub fn metadata(key: &Key, owners: &[&Arc<PartitionedService>]) -> ObjectMeta {
+    ObjectMeta {
+        namespace: Some(key.namespace.clone()),
+        name: Some(key.name.clone()),
+        labels: Some(BTreeMap::from([(names::MANAGED_BY.to_owned(), names::MANAGER.to_owned())])),
+        owner_references: Some(owners.iter().filter_map(|service| service.owner_ref(&())).collect()),
+        ..ObjectMeta::default()
+    }
+}
+
+impl GroupKey {
+    /// The name of the group's ServiceAccount, Role, RoleBinding and PodDisruptionBudget.
+    pub fn shared_name(&self) -> Key {
+        Key::new(&self.namespace, &names::pair(&self.application, &self.package))
+    }
+
+    /// The labels of all its pods.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([
+            (names::MANAGED_BY.to_owned(), names::MANAGER.to_owned()),
+            (names::APPLICATION.to_owned(), names::label_value(&self.application)),
+            (names::PACKAGE.to_owned(), names::label_value(&self.package)),
+        ])
+    }
+}

@@ -1,0 +1,212 @@
+//! The pod of an Activation.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1 as core,
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
+};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Activation, ActivationMode, ActivationSpec, CodePackage, ServicePackageSpec, WORKER_CONTAINER, names},
+    operator::{Worker, cache::GroupKey},
+};
+
+const NON_ROOT_USER: i64 = 65532;
+const TOKEN_VOLUME: &str = "penstock-api-access";
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+fn literal<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).expect("the literal has the shape of the type")
+}
+
+/// The labels that follow the replicas, and that Services select.
+pub fn hosting_labels(spec: &ActivationSpec) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    for service in &spec.services {
+        for replica in &service.replicas {
+            labels.insert(names::service_label(&service.name), names::HOSTED.to_owned());
+            labels.insert(names::partition_label(&service.name, &replica.partition.name), names::HOSTED.to_owned());
+        }
+    }
+    labels
+}
+
+pub fn account_name(group: &GroupKey, package: &ServicePackageSpec) -> String {
+    package.pod_template.service_account_name.clone().unwrap_or_else(|| group.shared_name().name)
+}
+
+pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worker) -> core::Pod {
+    let (spec, template, group) = (&activation.spec, &package.pod_template, GroupKey::of_activation(activation));
+    let mut kin = group.labels();
+    kin.insert(names::MODE.to_owned(), format!("{:?}", spec.mode()));
+    let mut labels = template.labels.clone();
+    labels.extend(kin.clone().into_iter().chain(hosting_labels(spec)));
+    labels.insert(names::REVISION.to_owned(), spec.revision.clone());
+    let mut annotations = template.annotations.clone();
+
+    let code = package.code_packages.iter().map(|code| container(code, spec));
+    let (mut volumes, mut pull_secrets) = (template.volumes.clone(), template.image_pull_secrets.clone());
+    let (sidecars, containers) = if spec.has_worker() {
+        volumes.push(token_volume());
+        let ours = worker.pull_secrets.iter().map(|name| core::LocalObjectReference { name: name.clone() });
+        pull_secrets.extend(ours.filter(|secret| !template.image_pull_secrets.contains(secret)));
+        annotations.entry("kubectl.kubernetes.io/default-container".to_owned()).or_insert(WORKER_CONTAINER.to_owned());
+        // The kubelet stops sidecars last, so the worker drains while its handlers are alive.
+        let sidecars = code.map(|code| core::Container { restart_policy: Some("Always".to_owned()), ..code });
+        (sidecars.collect(), vec![worker_container(activation, package, worker)])
+    } else {
+        (Vec::new(), code.collect())
+    };
+
+    let mut pod = core::PodSpec {
+        init_containers: Some(sidecars),
+        containers,
+        volumes: Some(volumes),
+        service_account_name: Some(account_name(&group, package)),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        termination_grace_period_seconds: Some(spec.grace().as_secs() as i64),
+        security_context: Some(pod_security(template.security_context.clone())),
+        image_pull_secrets: Some(pull_secrets),
+        tolerations: Some(template.tolerations.clone()),
+        node_selector: Some(template.node_selector.clone()),
+        affinity: template.affinity.clone(),
+        priority_class_name: template.priority_class_name.clone(),
+        runtime_class_name: template.runtime_class_name.clone(),
+        ..core::PodSpec::default()
+    };
+    spread(&mut pod, spec, kin);
+    let metadata = ObjectMeta {
+        namespace: activation.namespace(),
+        name: Some(activation.name_any()),
+        labels: Some(labels),
+        annotations: Some(annotations),
+        owner_references: Some(activation.controller_owner_ref(&()).into_iter().map(without_blocking).collect()),
+        ..ObjectMeta::default()
+    };
+    core::Pod { metadata, spec: Some(pod), status: None }
+}
+
+/// Blocking an owner's deletion takes rights to its finalizers, which the operator does without.
+fn without_blocking(owner: OwnerReference) -> OwnerReference {
+    OwnerReference { block_owner_deletion: None, ..owner }
+}
+
+fn spread(pod: &mut core::PodSpec, spec: &ActivationSpec, mut kin: BTreeMap<String, String>) {
+    let selector = |labels| Some(LabelSelector { match_labels: Some(labels), match_expressions: None });
+    if let Some(node) = &spec.pinned_to {
+        let affinity = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+        // The node has already been held against the package's own terms.
+        affinity.required_during_scheduling_ignored_during_execution = Some(literal(json!({
+            "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}],
+        })));
+    }
+    match spec.mode() {
+        ActivationMode::SharedProcess => {
+            let apart = pod.affinity.get_or_insert_default().pod_anti_affinity.get_or_insert_default();
+            apart.required_during_scheduling_ignored_during_execution.get_or_insert_default().push(
+                core::PodAffinityTerm {
+                    label_selector: selector(kin),
+                    topology_key: HOSTNAME.to_owned(),
+                    ..core::PodAffinityTerm::default()
+                },
+            );
+        }
+        ActivationMode::ExclusiveProcess if spec.pinned_to.is_none() => {
+            kin.extend(hosting_labels(spec));
+            kin.insert(names::REVISION.to_owned(), spec.revision.clone());
+            pod.topology_spread_constraints = Some(vec![core::TopologySpreadConstraint {
+                label_selector: selector(kin),
+                max_skew: 1,
+                topology_key: HOSTNAME.to_owned(),
+                when_unsatisfiable: "DoNotSchedule".to_owned(),
+                node_taints_policy: Some("Honor".to_owned()),
+                ..core::TopologySpreadConstraint::default()
+            }]);
+        }
+        ActivationMode::ExclusiveProcess => {}
+    }
+}
+
+/// Pod Security "restricted", wherever the package does not say otherwise.
+fn pod_security(given: Option<core::PodSecurityContext>) -> core::PodSecurityContext {
+    let mut context = given.unwrap_or_default();
+    if *context.run_as_non_root.get_or_insert(context.run_as_user != Some(0)) {
+        // The kubelet refuses an image whose user is root or a name, unless the pod gives a number.
+        context.run_as_user.get_or_insert(NON_ROOT_USER);
+    }
+    context.seccomp_profile.get_or_insert_with(|| literal(json!({"type": "RuntimeDefault"})));
+    context
+}
+
+fn container_security(given: Option<core::SecurityContext>) -> core::SecurityContext {
+    let mut context = given.unwrap_or_default();
+    if context.run_as_user == Some(0) {
+        context.run_as_non_root.get_or_insert(false);
+    }
+    if context.privileged != Some(true) {
+        context.allow_privilege_escalation.get_or_insert(false);
+        context.capabilities.get_or_insert_default().drop.get_or_insert_with(|| vec!["ALL".to_owned()]);
+    }
+    context
+}
+
+fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {
+    let given = spec.fabric_variables(&code.name).into_iter().map(|(name, value)| core::EnvVar {
+        name: name.to_owned(),
+        // The kubelet would expand `$(NAME)` in a partition's name.
+        value: Some(value.replace('$', "$$")),
+        value_from: None,
+    });
+    let node = literal(json!({"name": "Fabric_NodeName", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}));
+    let code = code.clone();
+    core::Container {
+        name: code.name,
+        image: Some(code.image),
+        command: Some(code.command),
+        args: Some(code.args),
+        working_dir: code.working_dir,
+        env: Some(given.chain([node]).chain(code.env).collect()),
+        env_from: Some(code.env_from),
+        ports: Some(code.ports),
+        volume_mounts: Some(code.volume_mounts),
+        image_pull_policy: code.image_pull_policy,
+        resources: code.resources,
+        liveness_probe: code.liveness_probe,
+        readiness_probe: code.readiness_probe,
+        startup_probe: code.startup_probe,
+        lifecycle: code.lifecycle,
+        security_context: Some(container_security(code.security_context)),
+        ..core::Container::default()
+    }
+}
+
+fn worker_container(activation: &Activation, package: &ServicePackageSpec, worker: &Worker) -> core::Container {
+    let requests = || literal(json!({"requests": {"cpu": "10m", "memory": "32Mi"}}));
+    let security = literal(json!({"readOnlyRootFilesystem": true, "runAsNonRoot": true, "runAsUser": NON_ROOT_USER}));
+    let mount =
+        json!({"name": TOKEN_VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true});
+    core::Container {
+        name: WORKER_CONTAINER.to_owned(),
+        image: Some(worker.image.clone()),
+        image_pull_policy: worker.pull_policy.clone(),
+        args: Some(vec!["worker".to_owned(), format!("--activation={}", activation.name_any())]),
+        resources: Some(package.pod_template.worker_resources.clone().unwrap_or_else(requests)),
+        security_context: Some(container_security(Some(security))),
+        volume_mounts: Some(vec![literal(mount)]),
+        ..core::Container::default()
+    }
+}
+
+/// What Kubernetes would mount in every container.
+fn token_volume() -> core::Volume {
+    literal(json!({"name": TOKEN_VOLUME, "projected": {"sources": [
+        {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
+    ]}}))
+}

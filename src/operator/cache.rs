@@ -1,0 +1,213 @@
+//! The operator's copy of one kind of object. Its own writes go straight in, so that it never acts twice because a
+//! watch is behind.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use kube::{Resource, api::ObjectMeta};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self { namespace: meta.namespace.clone().unwrap_or_default(), name: meta.name.clone().unwrap_or_default() }
+    }
+
+    /// Another object in the same namespace.
+    pub fn beside(&self, name: &str) -> Self {
+        Self::new(&self.namespace, name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The services of one application and package, which are placed together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupKey {
+    pub namespace: String,
+    pub application: String,
+    pub package: String,
+}
+
+impl fmt::Display for GroupKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.namespace, self.application, self.package)
+    }
+}
+
+/// What an object can be looked up by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tag {
+    Group(GroupKey),
+    Package(Key),
+    Circuit(Key),
+    Service(Key),
+    Source(String),
+}
+
+struct State<K> {
+    objects: BTreeMap<Key, Arc<K>>,
+    index: BTreeSet<(Tag, Key)>,
+    /// Why each object that could not be read could not.
+    invalid: BTreeMap<Key, (ObjectMeta, String)>,
+    /// The newest version that the watch has shown.
+    watched: u64,
+    /// While the watch lists: the objects that it has not shown and that have not been written since.
+    unlisted: BTreeSet<Key>,
+}
+
+pub struct Cache<K> {
+    state: Mutex<State<K>>,
+    tags: fn(&K) -> Vec<Tag>,
+    /// Cancelled once the first list is in.
+    pub filled: CancellationToken,
+}
+
+fn version(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+impl<K: Resource> Cache<K> {
+    pub fn new(tags: fn(&K) -> Vec<Tag>) -> Self {
+        let (objects, index, invalid, unlisted) = Default::default();
+        let state = Mutex::new(State { objects, index, invalid, watched: 0, unlisted });
+        Self { state, tags, filled: CancellationToken::new() }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+        self.state.lock().objects.get(key).cloned()
+    }
+
+    pub fn invalid(&self, key: &Key) -> Option<(ObjectMeta, String)> {
+        self.state.lock().invalid.get(key).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.state.lock().objects.values().cloned().collect()
+    }
+
+    pub fn tagged(&self, tag: &Tag) -> Vec<Arc<K>> {
+        let state = self.state.lock();
+        let entries = state.index.range((tag.clone(), Key::default())..).take_while(|(other, _)| other == tag);
+        entries.filter_map(|(_, key)| state.objects.get(key).cloned()).collect()
+    }
+
+    fn set(&self, state: &mut State<K>, key: &Key, new: Option<Arc<K>>) -> Option<Arc<K>> {
+        let old = state.objects.remove(key);
+        for tag in old.iter().flat_map(|old| (self.tags)(old)) {
+            state.index.remove(&(tag, key.clone()));
+        }
+        if let Some(new) = new {
+            state.index.extend((self.tags)(&new).into_iter().map(|tag| (tag, key.clone())));
+            state.objects.insert(key.clone(), new);
+        }
+        state.invalid.remove(key);
+        state.unlisted.remove(key);
+        old
+    }
+
+    /// Takes in the API server's answer to a write, unless the watch has already gone past it.
+    pub fn written(&self, mut object: K) -> Arc<K> {
+        object.meta_mut().managed_fields = None;
+        let (state, key, object) = (&mut *self.state.lock(), Key::of(object.meta()), Arc::new(object));
+        let known = state.objects.get(&key).map_or(0, |known| version(known.meta()));
+        if version(object.meta()) > state.watched.max(known) {
+            self.set(state, &key, Some(object.clone()));
+        }
+        object
+    }
+
+    /// Takes in what the watch says of an object, `None` being its deletion, and returns what was known before.
+    pub fn watched(&self, meta: &ObjectMeta, new: Option<Result<Arc<K>, String>>) -> Option<Arc<K>> {
+        let (state, key) = (&mut *self.state.lock(), Key::of(meta));
+        state.watched = state.watched.max(version(meta));
+        let written_since = !state.unlisted.contains(&key);
+        if let Some(newer) = state.objects.get(&key).filter(|k| written_since && version(k.meta()) > version(meta)) {
+            return Some(newer.clone());
+        }
+        let old = self.set(state, &key, new.clone().and_then(Result::ok));
+        if let Some(Err(why)) = new {
+            state.invalid.insert(key, (meta.clone(), why));
+        }
+        old
+    }
+
+    pub fn list_begins(&self) {
+        let state = &mut *self.state.lock();
+        state.unlisted = state.objects.keys().chain(state.invalid.keys()).cloned().collect();
+        // Versions go back if the cluster is restored from a backup.
+        state.watched = 0;
+    }
+
+    /// Returns the objects that were deleted while the watch was away.
+    pub fn list_ends(&self) -> Vec<Arc<K>> {
+        let state = &mut *self.state.lock();
+        self.filled.cancel();
+        std::mem::take(&mut state.unlisted).iter().filter_map(|key| self.set(state, key, None)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    fn pod(name: &str, version: u32) -> Pod {
+        let metadata = serde_json::json!({"name": name, "resourceVersion": version.to_string()});
+        Pod { metadata: serde_json::from_value(metadata).unwrap(), ..Pod::default() }
+    }
+
+    fn watch(cache: &Cache<Pod>, pod: Pod) {
+        cache.watched(&pod.metadata.clone(), Some(Ok(Arc::new(pod))));
+    }
+
+    fn cache() -> Cache<Pod> {
+        Cache::new(|pod| vec![Tag::Source(version(&pod.metadata).to_string())])
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_a_write() {
+        let cache = cache();
+        watch(&cache, pod("a", 1));
+        cache.written(pod("a", 3));
+        watch(&cache, pod("a", 2));
+        assert_eq!(cache.tagged(&Tag::Source("3".into())), [Arc::new(pod("a", 3))]);
+        assert_eq!(cache.tagged(&Tag::Source("1".into())), []);
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_back_a_deleted_object() {
+        let cache = cache();
+        cache.watched(&pod("a", 5).metadata, None);
+        cache.written(pod("a", 4));
+        assert_eq!(cache.all(), []);
+    }
+
+    #[test]
+    fn a_new_list_drops_what_is_gone_and_keeps_what_was_written_meanwhile() {
+        let cache = cache();
+        watch(&cache, pod("gone", 1));
+        cache.list_begins();
+        cache.written(pod("new", 9));
+        assert_eq!(cache.list_ends(), [Arc::new(pod("gone", 1))]);
+        assert_eq!(cache.all(), [Arc::new(pod("new", 9))]);
+    }
+}

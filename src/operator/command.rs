@@ -1,0 +1,226 @@
+//! Answers Commands with the service's own credentials.
+//!
+//! The group controller has a part in two of them: it gives a `Replay` to a worker, and takes the hub partition of a
+//! `Skip` from its reader.
+
+use std::{pin::pin, time::Duration};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kube::Api;
+use tracing::info;
+
+use super::{
+    cache::{Key, Tag},
+    queue::Outcome,
+    world::World,
+};
+use crate::{
+    api::{
+        Action, Checkpoints, Command, CommandSpec, CommandStatus, FailingHead, HubPartition, Input, InputStatus,
+        LetterResult, PartitionedService, Problem, Reason,
+    },
+    azure::{Hub, Start},
+    clock,
+    credentials::Credentials,
+    delivery::{Cause, Condemned},
+    event::{Event, Position},
+    store::{
+        Source, Store,
+        checkpoint::{self, Claim, Holder},
+        dead_letter::{DeadLetter, Shelf},
+    },
+};
+
+/// An answer that nobody has fetched is deleted after this long.
+const KEEP: Duration = Duration::from_secs(300);
+/// With JSON's escapes, a piece still fits an object in etcd.
+const PIECE: usize = 512 << 10;
+const READ_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("there is no service {0}")]
+    NoService(String),
+    #[error("the service has no input {0}")]
+    NoInput(String),
+    #[error("the service has not reached input {0}, or does not own it; see kubectl describe psvc")]
+    UnknownSource(String),
+    #[error("the input has no hub partition {0}")]
+    NoHubPartition(String),
+    #[error("the command lacks {0}")]
+    Incomplete(&'static str),
+    #[error("a replay needs a running worker, and there is none: {0}")]
+    NoWorker(String),
+    #[error("event {0} no longer holds up the hub partition; nothing was skipped")]
+    NotTheHead(i64),
+    #[error("the hub no longer has event {0}; set the input's onPositionLost: Skip")]
+    Expired(i64),
+    #[error("{}", .0.message)]
+    Problem(#[from] Problem),
+}
+
+pub async fn reconcile(world: &World, key: Key) -> Outcome {
+    let (Some(command), writer) = (world.commands.get(&key), world.writer(&world.commands)) else { return Ok(None) };
+    if let Some(finished) = command.status.as_ref().and_then(|status| status.finished) {
+        let end = finished.checked_add(KEEP).unwrap_or(finished);
+        return if end > Timestamp::now() {
+            Ok(Some(clock::instant(end)))
+        } else {
+            writer.delete(&command, None).await.map(|()| None)
+        };
+    }
+    let answer = match answer(world, &key, &command).await {
+        Ok(None) => return Ok(None),
+        Ok(Some(answer)) => answer,
+        Err(error) => CommandStatus { error: Some(error.to_string()), ..CommandStatus::default() },
+    };
+    info!(service = command.spec.service, action = ?command.spec.action, error = answer.error, "answered a command");
+    let status = CommandStatus { finished: Some(Timestamp::now()), ..answer };
+    match writer.patch_status(&command, serde_json::json!(status)).await {
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => Ok(None),
+    }
+}
+
+struct Target<'a> {
+    service: &'a PartitionedService,
+    input: &'a Input,
+    known: &'a InputStatus,
+    checkpoints: &'a Checkpoints,
+    credentials: Credentials,
+}
+
+/// `None` while it waits for a worker or the group controller.
+async fn answer(world: &World, key: &Key, command: &Command) -> Result<Option<CommandStatus>, Error> {
+    let CommandSpec { service: name, input, hub_partition, letters, from, .. } = &command.spec;
+    let service = world.services.get(&key.beside(name)).ok_or_else(|| Error::NoService(name.clone()))?;
+    let found = service.spec.inputs.iter().find(|given| given.name == *input).zip(service.spec.checkpoints.as_ref());
+    let (input, checkpoints) = found.ok_or_else(|| Error::NoInput(input.clone()))?;
+    let known = service.known_inputs().iter().find(|known| known.name == input.name);
+    let known = known.ok_or_else(|| Error::UnknownSource(input.name.clone()))?;
+    let credentials = Credentials::from_cluster(Api::namespaced(world.client.clone(), &key.namespace));
+    let target = Target { service: &service, input, known, checkpoints, credentials };
+
+    let store = async || target.credentials.store(checkpoints).await;
+    let partition = hub_partition.as_deref().ok_or(Error::Incomplete("hubPartition"));
+    let absent = |id: &&String| !known.hub_partitions.contains(id);
+    // Dead letters may be left from hub partitions that a new hub does not have.
+    if let (Some(id), Action::Replay | Action::Skip | Action::Heads) =
+        (hub_partition.as_ref().filter(absent), command.spec.action)
+    {
+        return Err(Error::NoHubPartition(id.clone()));
+    }
+    let mut answer = CommandStatus::default();
+    match command.spec.action {
+        Action::List => {
+            let store = store().await?;
+            (answer.letters, answer.next) =
+                Shelf::new(&store, &known.source).list(partition.ok(), from.as_deref()).await?;
+        }
+        Action::Show => {
+            let letter = letters.first().ok_or(Error::Incomplete("letters"))?;
+            let text = Shelf::new(&store().await?, &known.source).text(partition?, letter).await?;
+            let start = text.floor_char_boundary(from.as_ref().and_then(|from| from.parse().ok()).unwrap_or(0));
+            let end = text.floor_char_boundary(start + PIECE);
+            (answer.content, answer.next) = (text[start..end].to_owned(), (end < text.len()).then(|| end.to_string()));
+        }
+        Action::Purge => answer.results = purge(&Shelf::new(&store().await?, &known.source), partition?, letters).await,
+        Action::Heads => answer.heads = heads(&store().await?, known, partition.ok()).await?,
+        Action::Replay => {
+            partition?;
+            let Some(results) = replayed(world, &service, command)? else { return Ok(None) };
+            answer.results = results;
+        }
+        Action::Skip => {
+            let (id, sequence) = (partition?, command.spec.sequence_number.ok_or(Error::Incomplete("sequenceNumber"))?);
+            let Some(epoch) = command.status.as_ref().and_then(|status| status.epoch) else { return Ok(None) };
+            skip(&target, &store().await?, id, sequence, epoch).await?;
+        }
+    }
+    Ok(Some(answer))
+}
+
+async fn purge(shelf: &Shelf<'_>, partition: &str, letters: &[String]) -> Vec<LetterResult> {
+    let remove = async |letter: &String| LetterResult {
+        letter: letter.clone(),
+        error: shelf.remove(partition, letter).await.err().map(|problem| problem.message),
+    };
+    stream::iter(letters).map(|letter| remove(letter)).buffered(8).collect().await
+}
+
+async fn heads(store: &Store, known: &InputStatus, only: Option<&str>) -> Result<Vec<FailingHead>, Problem> {
+    let mut heads = Vec::new();
+    for id in known.hub_partitions.iter().filter(|id| only.is_none_or(|only| only == *id)) {
+        let Some(notes) = checkpoint::get(store, &known.source, id).await?.map(|found| found.notes) else { continue };
+        let last_error = notes.error.as_ref().map(|error| error.to_string()).unwrap_or_default();
+        heads.extend(notes.failing_head().map(|sequence_number| FailingHead {
+            hub_partition: id.clone(),
+            sequence_number,
+            last_error,
+        }));
+    }
+    Ok(heads)
+}
+
+fn replayed(
+    world: &World,
+    service: &PartitionedService,
+    command: &Command,
+) -> Result<Option<Vec<LetterResult>>, Error> {
+    let (name, place) = (&command.spec.service, command.hub_partition());
+    let hosts = world.activations.tagged(&Tag::Service(Key::of(&service.metadata)));
+    let mut reports = hosts.iter().filter_map(|host| host.report_on(name)).flat_map(|report| &report.replays);
+    if let Some(report) = reports.find(|report| Some(&report.id) == command.metadata.uid.as_ref()) {
+        return Ok(Some(report.results.clone()));
+    }
+    let mut grants = hosts.iter().filter_map(|host| host.spec.service(name)).flat_map(|hosted| hosted.grants());
+    let mut conditions = service.status.iter().flat_map(|status| &status.conditions);
+    let obstacle =
+        conditions.find(|c| c.type_ == "Hosted" && c.status == "False" && c.reason != Reason::Starting.to_string());
+    match obstacle.filter(|_| !grants.any(|grant| Some(&grant.hub_partition) == place.as_ref())) {
+        Some(obstacle) => Err(Error::NoWorker(obstacle.message.clone())),
+        None => Ok(None),
+    }
+}
+
+/// Claims the checkpoint as a reader would, so that a worker which has not let go cannot undo this.
+async fn skip(target: &Target<'_>, store: &Store, id: &str, sequence: i64, epoch: i64) -> Result<(), Error> {
+    let (spec, owner) = (&target.input.event_hub, target.service.owner());
+    let access = target.credentials.hub(spec).await?;
+    let source = Source::new(&access, spec);
+    let mut holder = Holder::new(source.clone(), id, Claim { owner: owner.clone(), epoch });
+    let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, so nothing holds it up"));
+    let (position, mut notes) = holder.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
+    if notes.failing_head() != Some(sequence) {
+        return Err(Error::NotTheHead(sequence));
+    }
+
+    let hub = Hub::connect(&access, &spec.name, &spec.consumer_group).await?;
+    let event = tokio::time::timeout(READ_DEADLINE, read_one(&hub, id, sequence, epoch)).await;
+    hub.close().await;
+    let event = event.map_err(|_| Reason::HubUnreachable.because("the hub does not send the event; try again"))??;
+
+    let condemned = Condemned {
+        event: event.into(),
+        cause: Cause::Skipped,
+        attempts: notes.calls.unwrap_or(0),
+        error: notes.error.clone(),
+    };
+    let place = HubPartition { input: target.input.name.clone(), id: id.to_owned() };
+    Shelf::new(store, &target.known.source)
+        .put(&DeadLetter::new(&owner, &source, &place, &condemned, Timestamp::now()))
+        .await?;
+    notes.skip(sequence);
+    Ok(holder.write(store, &position, &notes).await?)
+}
+
+async fn read_one(hub: &Hub, id: &str, sequence: i64, epoch: i64) -> Result<Event, Error> {
+    if hub.partition(id).await?.first > sequence {
+        return Err(Error::Expired(sequence));
+    }
+    let before = Position { sequence: sequence.saturating_sub(1), offset: String::new(), enqueued: None };
+    let link = hub.attach(id, Start::After(&before), epoch).await?;
+    let first = pin!(link.events()).next().await.transpose()?;
+    first.filter(|event| event.sequence == sequence).ok_or(Error::Expired(sequence))
+}

@@ -1,0 +1,213 @@
+//! Carries out a plan.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::{
+    plan::{self, Draft, Plan},
+    read::Group,
+    resolve::Member,
+};
+use crate::{
+    api::{Activation, ActivationMode, names},
+    kubernetes::Error,
+    operator::{
+        build::{self, access, budget, network, pod},
+        cache::{Key, Tag},
+        events::{self, News},
+        world::World,
+    },
+};
+
+/// The first write that the API server refused for good. One refusal must not hold up the others.
+#[derive(Default)]
+pub struct Refusals(pub Option<Error>);
+
+impl Refusals {
+    /// Returns whether the write worked, and an error if the pass should start again.
+    fn note<T>(&mut self, result: Result<T, Error>) -> Result<bool, Error> {
+        match result {
+            Ok(_) => Ok(true),
+            Err(error @ Error::Refused { code: 400..=499, .. }) if !error.is_conflict() && !error.is_not_found() => {
+                self.0.get_or_insert(error);
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub async fn apply(world: &World, group: &Group, plan: &Plan<'_>) -> Result<Refusals, Error> {
+    let (mut refusals, activations) = (Refusals::default(), world.writer(&world.activations));
+    for (service, epoch) in &plan.epochs {
+        if let Some(survey) = world.surveys.lock().get_mut(&Key::new(&group.key.namespace, service)) {
+            survey.highest_epoch = survey.highest_epoch.max(*epoch);
+        }
+    }
+    let mut created = Vec::new();
+    for activation in &plan.create {
+        if !refusals.note(activations.create(activation).await.map(|made| created.push(made)))? {
+            break;
+        }
+    }
+    let updated: Vec<Activation> = plan.drafts.iter().map(|draft| updated(group, draft)).collect();
+    let all: Vec<&Activation> = updated.iter().chain(created.iter().map(AsRef::as_ref)).collect();
+    // Workers get the right to read a Secret before they are told to.
+    companions(world, group, &all, &mut refusals).await?;
+
+    // If one of these fails the pass ends, because the others count on it. Those that let go come first.
+    let mut changes: Vec<_> =
+        plan.drafts.iter().zip(&updated).filter(|(draft, new)| *draft.seen.activation != **new).collect();
+    changes.sort_by_key(|(draft, _)| !draft.seen.silent && !draft.spec.retiring);
+    for (_, activation) in changes {
+        if !refusals.note(activations.replace(activation).await)? {
+            return Ok(refusals);
+        }
+    }
+    for (command, epoch) in &plan.held {
+        world.writer(&world.commands).patch_status(command, json!({"epoch": epoch})).await?;
+    }
+
+    for (draft, activation) in plan.drafts.iter().zip(&updated) {
+        tend(world, group, draft, activation, &mut refusals).await?;
+    }
+    for activation in &created {
+        start_pod(world, group, activation, &mut refusals).await?;
+    }
+    Ok(refusals)
+}
+
+fn updated(group: &Group, draft: &Draft<'_>) -> Activation {
+    let mut activation = Activation { spec: draft.spec.clone(), ..(*draft.seen.activation).clone() };
+    plan::adopt(group, &mut activation);
+    activation
+}
+
+async fn start_pod(
+    world: &World,
+    group: &Group,
+    activation: &Activation,
+    refusals: &mut Refusals,
+) -> Result<(), Error> {
+    let Some(package) = &group.package else { return Ok(()) };
+    let pod = pod::pod(activation, &package.spec, &world.settings.worker);
+    refusals.note(world.writer(&world.pods).create(&pod).await).map(drop)
+}
+
+/// Brings one activation's pod and status into line with its spec.
+async fn tend(
+    world: &World,
+    group: &Group,
+    draft: &Draft<'_>,
+    activation: &Activation,
+    refusals: &mut Refusals,
+) -> Result<(), Error> {
+    let (seen, pods) = (draft.seen, world.writer(&world.pods));
+    if draft.is_spent() {
+        return world.writer(&world.activations).delete(activation, None).await;
+    }
+    match &seen.pod {
+        None if draft.spec.retiring => {}
+        None => start_pod(world, group, activation, refusals).await?,
+        Some(live) if draft.spec.retiring => {
+            if live.metadata.deletion_timestamp.is_none() {
+                let grace = seen.activation.spec.grace().as_secs() as u32;
+                if refusals.note(pods.delete(live, Some(grace)).await)? && seen.ended && !seen.activation.spec.retiring
+                {
+                    let cause = if group.nodes.lost.contains(seen.node.as_deref().unwrap_or_default()) {
+                        "its node is lost"
+                    } else {
+                        "it or its handler has failed"
+                    };
+                    let news = News {
+                        warning: true,
+                        reason: "PodReplaced".to_owned(),
+                        note: format!("replacing pod {}: {cause}", seen.name),
+                    };
+                    for member in
+                        group.members.iter().filter(|member| seen.activation.spec.service(&member.name).is_some())
+                    {
+                        events::tell(world, kube::Resource::object_ref(&*member.service, &()), &news).await;
+                    }
+                }
+            }
+        }
+        Some(live) => {
+            let wanted = pod::hosting_labels(&draft.spec);
+            let stale = live.labels().keys().filter(|key| names::is_hosting_label(key) && !wanted.contains_key(*key));
+            let missing = wanted.iter().filter(|(key, value)| live.labels().get(*key) != Some(value));
+            let labels: Map<_, _> = stale
+                .map(|key| (key.clone(), Value::Null))
+                .chain(missing.map(|(key, value)| (key.clone(), json!(value))))
+                .collect();
+            if !labels.is_empty() {
+                refusals.note(pods.patch(live, json!({"metadata": {"labels": labels}})).await)?;
+            }
+        }
+    }
+    let replicas: usize = draft.spec.services.iter().map(|service| service.replicas.len()).sum();
+    let (health, status) = (seen.health_word(), activation.status.as_ref());
+    if status.is_none_or(|status| status.health != health || status.replicas != Some(replicas as u32)) {
+        world
+            .writer(&world.activations)
+            .patch_status(activation, json!({"health": health, "replicas": replicas}))
+            .await?;
+    }
+    Ok(())
+}
+
+async fn companions(
+    world: &World,
+    group: &Group,
+    activations: &[&Activation],
+    refusals: &mut Refusals,
+) -> Result<(), Error> {
+    let key = group.key.shared_name();
+    if group.members.is_empty() && activations.is_empty() {
+        world.writer(&world.bindings).ensure_absent(&key).await?;
+        world.writer(&world.roles).ensure_absent(&key).await?;
+        world.writer(&world.accounts).ensure_absent(&key).await?;
+        return world.writer(&world.budgets).ensure_absent(&key).await;
+    }
+    let Some(package) = group.package.as_ref().filter(|_| !group.members.is_empty()) else { return Ok(()) };
+    let metadata = build::metadata(&key, &group.members.iter().map(|member| &member.service).collect::<Vec<_>>());
+
+    let in_use = group.seen.iter().filter_map(|seen| seen.pod.as_ref()?.spec.as_ref()?.service_account_name.clone());
+    let accounts: BTreeSet<_> = in_use.chain([pod::account_name(&group.key, &package.spec)]).collect();
+    if accounts.contains(&key.name) {
+        refusals.note(world.writer(&world.accounts).ensure(&access::account(metadata.clone())).await)?;
+    }
+    // A Role of that name which someone else made must not be bound to the workers.
+    if refusals.note(world.writer(&world.roles).ensure(&access::role(metadata.clone(), activations)).await)? {
+        refusals.note(world.writer(&world.bindings).ensure(&access::binding(metadata.clone(), accounts)).await)?;
+    }
+
+    let live = |mode| activations.iter().filter(|host| !host.spec.retiring && host.spec.mode() == mode).count();
+    let pods =
+        live(ActivationMode::ExclusiveProcess) + live(ActivationMode::SharedProcess).min(group.nodes.eligible.len());
+    let budgets = world.writer(&world.budgets);
+    match budget::budget(metadata, &group.key, pods) {
+        Some(budget) => refusals.note(budgets.ensure(&budget).await)?,
+        None => refusals.note(budgets.ensure_absent(&key).await)?,
+    };
+    Ok(())
+}
+
+pub async fn addresses(world: &World, group: &Group, member: &Member) -> Result<Refusals, Error> {
+    let mut refusals = Refusals::default();
+    if let (Some(package), Ok(resolved)) = (&group.package, &member.resolved) {
+        let wanted = network::addresses(&member.service, &package.spec, resolved.endpoint.as_ref());
+        let names: BTreeSet<_> = wanted.iter().map(ResourceExt::name_any).collect();
+        for live in world.addresses.tagged(&Tag::Service(Key::of(&member.service.metadata))) {
+            if !names.contains(&live.name_any()) {
+                refusals.note(world.writer(&world.addresses).delete(&live, None).await)?;
+            }
+        }
+        for address in &wanted {
+            refusals.note(world.writer(&world.addresses).ensure(address).await)?;
+        }
+    }
+    Ok(refusals)
+}

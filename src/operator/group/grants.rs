@@ -1,0 +1,141 @@
+//! Who reads which hub partition, and handover. Pure.
+//!
+//! A hub partition that is to move goes from its reader's grants to its `releasing`. Nobody is granted it until it
+//! has left that list too.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use kube::ResourceExt;
+
+use super::{
+    Timers,
+    plan::{Draft, Plan},
+    read::Group,
+    resolve::Member,
+};
+use crate::{
+    api::{Action, ActivationSpec, Grant, HubPartition, Release, Replay},
+    placement::{deal, split},
+};
+
+/// The index of a draft, and the partition of the replica there.
+type Seat = (usize, String);
+
+pub fn regrant(group: &Group, plan: &mut Plan<'_>, timers: &mut Timers) {
+    for Draft { seen, spec } in &mut plan.drafts {
+        spec.releasing.retain(|release| !seen.has_let_go(release) && !timers.passed(release.deadline, Duration::ZERO));
+    }
+    let targets: BTreeMap<_, _> =
+        group.members.iter().map(|member| (&member.name, targets(member, &plan.drafts))).collect();
+
+    for (index, Draft { seen, spec }) in plan.drafts.iter_mut().enumerate() {
+        for old in &seen.activation.spec.services {
+            for grant in old.grants() {
+                match targets.get(&old.name).and_then(|targets| targets.get(&grant.hub_partition)) {
+                    Some((target, partition)) if *target == index => give(spec, &old.name, partition, grant.clone()),
+                    _ if seen.silent => {}
+                    _ => {
+                        let deadline = timers.now + seen.activation.spec.grace();
+                        spec.releasing.push(Release { service: old.name.clone(), grant: grant.clone(), deadline });
+                    }
+                }
+            }
+        }
+    }
+    for member in &group.members {
+        if member.may_grant {
+            grant_the_free(member, &targets[&member.name], plan, timers);
+        }
+        order_replays(member, &mut plan.drafts);
+    }
+}
+
+/// What the activation is granted of the service, or has yet to let go.
+fn holdings<'a>(spec: &'a ActivationSpec, service: &'a str) -> impl Iterator<Item = &'a Grant> {
+    let releasing = spec.releasing.iter().filter(move |release| release.service == service);
+    spec.service(service).into_iter().flat_map(|hosted| hosted.grants()).chain(releasing.map(|release| &release.grant))
+}
+
+fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, Seat> {
+    let name = &member.name;
+    let mut granted = Vec::new();
+    let mut replicas: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
+    for (index, Draft { seen, spec }) in drafts.iter().enumerate() {
+        granted.extend(seen.activation.spec.service(name).into_iter().flat_map(|old| old.grants()).map(|g| (g, index)));
+        for replica in spec.service(name).into_iter().flat_map(|hosted| &hosted.replicas) {
+            replicas.entry(&replica.partition.name).or_default().push(index);
+        }
+    }
+    granted.sort_by_key(|(grant, _)| grant.epoch);
+    let held: BTreeMap<_, _> = granted.into_iter().map(|(grant, index)| (grant.hub_partition.clone(), index)).collect();
+
+    let (partitions, mut targets) = (member.service.spec.partitions.list(), BTreeMap::new());
+    for (number, partition) in partitions.iter().enumerate() {
+        let here = replicas.get(&partition.name).map_or(&[][..], Vec::as_slice);
+        let mut hands: Vec<usize> = here.iter().copied().filter(|index| drafts[*index].seen.serves(name)).collect();
+        if hands.iter().any(|index| !drafts[*index].seen.cordoned) {
+            hands.retain(|index| !drafts[*index].seen.cordoned);
+        }
+        let range = member.inputs.known.iter().flat_map(|input| {
+            let ids = split(&input.hub_partitions, partitions.len(), number);
+            ids.iter().map(|id| HubPartition { input: input.name.clone(), id: id.clone() })
+        });
+        let stays = |index: &&usize| here.contains(index) && (hands.is_empty() || drafts[**index].seen.tolerated);
+        let (staying, loose): (Vec<_>, Vec<_>) = range.partition(|item| held.get(item).filter(stays).is_some());
+        let seats = staying.into_iter().map(|item| (item.clone(), held[&item])).chain(deal(&loose, &hands, &held));
+        targets.extend(seats.map(|(item, index)| (item, (index, partition.name.clone()))));
+    }
+    for skip in member.commands.iter().filter(|command| command.spec.action == Action::Skip) {
+        skip.hub_partition().map(|place| targets.remove(&place));
+    }
+    targets
+}
+
+fn give(spec: &mut ActivationSpec, service: &str, partition: &str, grant: Grant) {
+    let replicas =
+        spec.services.iter_mut().filter(|hosted| hosted.name == service).flat_map(|hosted| &mut hosted.replicas);
+    if let Some(replica) = replicas.into_iter().find(|replica| replica.partition.name == partition) {
+        replica.grants.push(grant);
+        replica.grants.sort_by(|a, b| a.hub_partition.cmp(&b.hub_partition));
+    }
+}
+
+fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, Seat>, plan: &mut Plan<'_>, timers: &Timers) {
+    let (name, elsewhere) = (&member.name, member.elsewhere.iter().map(|activation| &activation.spec));
+    let after = plan.drafts.iter().map(|draft| &draft.spec).chain(elsewhere.clone());
+    let mut taken: BTreeSet<_> = after.flat_map(|spec| holdings(spec, name)).map(|g| g.hub_partition.clone()).collect();
+    let before = plan.drafts.iter().map(|draft| &draft.seen.activation.spec).chain(elsewhere);
+    let skips = member.commands.iter().filter(|command| command.spec.action == Action::Skip);
+    let lent = skips.clone().filter_map(|skip| Some((skip.hub_partition()?, skip.status.as_ref()?.epoch?)));
+    let epochs = before
+        .flat_map(|spec| holdings(spec, name))
+        .map(|grant| grant.epoch)
+        .chain(lent.clone().map(|(_, epoch)| epoch));
+    // Following the clock keeps epochs rising when all else has been lost.
+    let epoch = epochs.fold(member.highest_epoch, i64::max).saturating_add(1).max(timers.now.as_millisecond());
+    taken.extend(lent.map(|(place, _)| place));
+
+    for (place, (index, partition)) in targets.iter().filter(|(place, _)| !taken.contains(place)) {
+        give(&mut plan.drafts[*index].spec, name, partition, Grant { hub_partition: place.clone(), epoch });
+        plan.epochs.insert(name.clone(), epoch);
+    }
+    for skip in skips.filter(|skip| skip.hub_partition().is_some_and(|place| taken.insert(place))) {
+        plan.held.push((skip.clone(), epoch));
+        plan.epochs.insert(name.clone(), epoch);
+    }
+}
+
+/// A dead letter goes to the replica that would get its event now.
+fn order_replays(member: &Member, drafts: &mut [Draft<'_>]) {
+    for command in member.commands.iter().filter(|command| command.spec.action == Action::Replay) {
+        let (Some(id), Some(hub_partition)) = (command.uid(), command.hub_partition()) else { continue };
+        let mut hosted = drafts.iter_mut().flat_map(|draft| &mut draft.spec.services);
+        let reads_it = |grant: &Grant| grant.hub_partition == hub_partition;
+        if let Some(holder) = hosted.find(|hosted| hosted.name == member.name && hosted.grants().any(reads_it)) {
+            holder.replays.push(Replay { id, hub_partition, letters: command.spec.letters.clone() });
+        }
+    }
+}

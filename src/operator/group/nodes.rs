@@ -1,0 +1,165 @@
+//! Which nodes a package's pods may run on, and which nodes are lost.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use k8s_openapi::api::core::v1 as core;
+use kube::{ResourceExt, api::ObjectMeta};
+
+use crate::{api::PodTemplate, placement};
+
+/// Taints that only mirror the Ready condition.
+const UNREADY_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// Keeps what placement depends on, so that a heartbeat is no change.
+pub fn trim_node(node: &mut core::Node) {
+    let ready = core::NodeCondition { type_: "Ready".to_owned(), status: "True".to_owned(), ..Default::default() };
+    let conditions = is_ready(node).then(|| vec![ready]);
+    let core::Node { metadata: ObjectMeta { name, labels, resource_version, .. }, spec, .. } = std::mem::take(node);
+    let core::NodeSpec { taints, unschedulable, .. } = spec.unwrap_or_default();
+    *node = core::Node {
+        metadata: ObjectMeta { name, labels, resource_version, ..Default::default() },
+        spec: Some(core::NodeSpec { taints, unschedulable, ..Default::default() }),
+        status: Some(core::NodeStatus { conditions, ..Default::default() }),
+    };
+}
+
+fn is_ready(node: &core::Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    pub eligible: Vec<placement::Node>,
+    pub cordoned: BTreeSet<String>,
+    pub lost: BTreeSet<String>,
+}
+
+pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate) -> Nodes {
+    let is_cordoned = |node: &core::Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
+    let barred = |node: &core::Node, effect: &str| {
+        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        taints.any(|taint| {
+            taint.effect == effect
+                && (is_ready(node) && effect == "NoSchedule" || !UNREADY_TAINTS.contains(&taint.key.as_str()))
+                && !template.tolerations.iter().any(|toleration| tolerates(toleration, taint))
+        })
+    };
+    let suits = |node: &core::Node| is_selected(node, template) && !barred(node, "NoExecute");
+    // If no node that could take over is ready, it is more likely the control plane that is cut off.
+    let has_refuge = nodes.iter().any(|node| suits(node) && is_ready(node) && !barred(node, "NoSchedule"));
+    let mut sorted = Nodes::default();
+    for node in nodes {
+        let name = node.name_any();
+        if is_cordoned(node) {
+            sorted.cordoned.insert(name.clone());
+        }
+        if has_refuge && !is_ready(node) {
+            sorted.lost.insert(name);
+        } else if suits(node) {
+            let open = is_ready(node) && !is_cordoned(node) && !barred(node, "NoSchedule");
+            sorted.eligible.push(placement::Node { name, open });
+        }
+    }
+    sorted
+}
+
+fn tolerates(toleration: &core::Toleration, taint: &core::Taint) -> bool {
+    let covers =
+        |given: &Option<String>, actual: &str| given.as_deref().is_none_or(|given| given.is_empty() || given == actual);
+    let same_value = toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
+    covers(&toleration.key, &taint.key)
+        && covers(&toleration.effect, &taint.effect)
+        && (toleration.operator.as_deref() == Some("Exists") || same_value)
+}
+
+fn is_selected(node: &core::Node, template: &PodTemplate) -> bool {
+    let labels = node.labels();
+    let affinity = template.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
+    let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
+    let holds = |term: &core::NodeSelectorTerm| {
+        let by_label = term.match_expressions.iter().flatten().map(|rule| meets(rule, labels.get(&rule.key)));
+        let by_name = term.match_fields.iter().flatten().map(|rule| meets(rule, node.metadata.name.as_ref()));
+        by_label.chain(by_name).reduce(|all, this| all && this).unwrap_or(false)
+    };
+    template.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+        && required.is_none_or(|required| required.node_selector_terms.iter().any(holds))
+}
+
+fn meets(rule: &core::NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = rule.values.as_deref().unwrap_or_default();
+    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first()));
+    match rule.operator.as_str() {
+        "In" => value.is_some_and(|value| values.contains(value)),
+        "NotIn" => value.is_none_or(|value| !values.contains(value)),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => numbers.is_some_and(|(value, bound)| value > bound),
+        "Lt" => numbers.is_some_and(|(value, bound)| value < bound),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn node(name: &str, ready: bool, spec: Value) -> Arc<core::Node> {
+        let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "Unknown" }}]);
+        let labels = json!({"name": name, "size": name.len().to_string()});
+        let mut node =
+            json!({"metadata": {"name": name, "labels": labels}, "spec": spec, "status": {"conditions": conditions}});
+        node["apiVersion"] = json!("v1");
+        let mut node = from_value(node).unwrap();
+        trim_node(&mut node);
+        Arc::new(node)
+    }
+
+    fn eligible(template: Value) -> Vec<String> {
+        let taint = |effect| json!({"taints": [{"key": "gpu", "value": "yes", "effect": effect}]});
+        let nodes = [
+            node("plain", true, json!({})),
+            node("cordoned", true, json!({"unschedulable": true})),
+            node("shy", true, taint("NoSchedule")),
+            node("evicting", true, taint("NoExecute")),
+            node("down", false, json!({})),
+        ];
+        let describe = |node: &placement::Node| format!("{}{}", node.name, if node.open { "" } else { " closed" });
+        sort(&nodes, &from_value(template).unwrap()).eligible.iter().map(describe).collect()
+    }
+
+    #[test]
+    fn taints_and_cordons_close_nodes() {
+        assert_eq!(eligible(json!({})), ["plain", "cordoned closed", "shy closed"]);
+        let tolerating = |toleration| eligible(json!({"tolerations": [toleration]}));
+        assert_eq!(tolerating(json!({"operator": "Exists"})), ["plain", "cordoned closed", "shy", "evicting"]);
+        assert_eq!(
+            tolerating(json!({"key": "gpu", "value": "yes", "effect": "NoSchedule"})),
+            ["plain", "cordoned closed", "shy"]
+        );
+        assert_eq!(tolerating(json!({"key": "gpu", "value": "no"})), eligible(json!({})));
+    }
+
+    #[test]
+    fn selectors_and_affinity_choose_nodes() {
+        assert_eq!(eligible(json!({"nodeSelector": {"name": "plain"}})), ["plain"]);
+        let terms = json!([
+            {"matchExpressions": [{"key": "size", "operator": "Lt", "values": ["6"]}, {"key": "name", "operator": "NotIn", "values": ["shy"]}]},
+            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["cordoned"]}]},
+            {},
+        ]);
+        let affinity =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+        assert_eq!(eligible(json!({"affinity": affinity})), ["plain", "cordoned closed"]);
+    }
+
+    #[test]
+    fn no_node_is_lost_while_none_is_ready() {
+        let nodes = [node("a", false, json!({})), node("b", false, json!({})), node("c", true, json!({}))];
+        assert_eq!(sort(&nodes, &PodTemplate::default()).lost.len(), 2);
+        assert_eq!(sort(&nodes[..2], &PodTemplate::default()).lost.len(), 0);
+    }
+}

@@ -1,0 +1,148 @@
+//! Gathers from the caches all that a pass needs.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use kube::{Resource, ResourceExt};
+
+use super::{
+    Timers,
+    nodes::{self, Nodes},
+    observe::Seen,
+    resolve::{self, Found, Member},
+};
+use crate::{
+    api::{Activation, PartitionedService, ServicePackage, names},
+    circuit,
+    operator::{
+        cache::{Cache, GroupKey, Key, Tag},
+        world::World,
+    },
+    placement::Phase,
+};
+
+/// How often to look again at something in another group, whose changes do not wake this one.
+const POLL: Duration = Duration::from_secs(2);
+
+pub struct Group {
+    pub key: GroupKey,
+    pub package: Option<Arc<ServicePackage>>,
+    pub revision: String,
+    pub worker_revision: String,
+    /// Pods with another worker revision may be replaced now.
+    pub may_upgrade: bool,
+    pub members: Vec<Member>,
+    pub nodes: Nodes,
+    pub seen: Vec<Seen>,
+    /// The activations and services whose reported failures their circuit has yet to count.
+    pub uncounted: BTreeSet<(String, String)>,
+}
+
+impl Group {
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    pub fn has_old_worker(&self, seen: &Seen) -> bool {
+        seen.activation.spec.has_worker() && seen.activation.spec.worker_revision != self.worker_revision
+    }
+}
+
+fn find<K: Resource>(cache: &Cache<K>, key: &Key) -> Found<K> {
+    cache.get(key).map(Ok).or_else(|| cache.invalid(key).map(|(_, why)| Err(why)))
+}
+
+pub fn group(world: &World, key: GroupKey, timers: &mut Timers) -> Group {
+    let tag = Tag::Group(key.clone());
+    let found = find(&world.packages, &Key::new(&key.namespace, &key.package));
+    let package = found.clone().and_then(Result::ok);
+    let nodes =
+        nodes::sort(&world.nodes.all(), &package.as_ref().map(|p| p.spec.pod_template.clone()).unwrap_or_default());
+    let mut services = world.services.tagged(&tag);
+    services.retain(|service| service.metadata.deletion_timestamp.is_none());
+    let activations = world.activations.tagged(&tag);
+    let pod = |activation: &Activation| world.pods.get(&Key::of(&activation.metadata));
+    let mut group = Group {
+        revision: package.as_ref().map(|package| package.spec.revision()).unwrap_or_default(),
+        worker_revision: names::digest(&serde_json::json!(world.settings.worker).to_string()),
+        may_upgrade: false,
+        members: services.into_iter().map(|service| member(world, service, &found, timers)).collect(),
+        seen: activations.iter().map(|found| Seen::new(found.clone(), pod(found), &nodes, timers)).collect(),
+        uncounted: activations.iter().flat_map(|activation| uncounted(world, activation, timers)).collect(),
+        key,
+        package,
+        nodes,
+    };
+    group.may_upgrade = take_turn(world, &group, timers);
+    group
+}
+
+fn member(
+    world: &World,
+    service: Arc<PartitionedService>,
+    package: &Found<ServicePackage>,
+    timers: &mut Timers,
+) -> Member {
+    let (key, group) = (Key::of(&service.metadata), GroupKey::of_service(&service));
+    let circuit = service.circuit_name().and_then(|name| find(&world.circuits, &key.beside(&name)));
+    let survey = world.surveys.lock().get(&key).cloned();
+    let inputs =
+        resolve::inputs(&service, survey.as_ref(), |source| world.services.tagged(&Tag::Source(source.to_owned())));
+    if inputs.problem.as_ref().is_some_and(|problem| problem.reason == crate::api::Reason::ConsumerGroupInUse) {
+        timers.again_in(POLL * 5);
+    }
+    let predecessor = service.predecessor().and_then(|owner| owner.split_once('/'));
+    let predecessor_reads =
+        predecessor.filter(|name| *name != (&*key.namespace, &*key.name)).is_some_and(|(namespace, name)| {
+            let reads_ours = |host: &Arc<Activation>| {
+                let sources = host.spec.service(name).and_then(|hosted| hosted.processing.as_ref()).map(|p| &p.sources);
+                sources.into_iter().flatten().any(|theirs| inputs.known.iter().any(|ours| ours.source == theirs.source))
+            };
+            world.activations.tagged(&Tag::Service(Key::new(namespace, name))).iter().any(reads_ours)
+        });
+    if predecessor_reads {
+        timers.again_in(POLL);
+    }
+    let mut elsewhere = world.activations.tagged(&Tag::Service(key.clone()));
+    elsewhere.retain(|activation| GroupKey::of_activation(activation) != group);
+    let mut commands = world.commands.tagged(&Tag::Service(key));
+    commands.retain(|command| !command.is_finished());
+    Member {
+        name: service.name_any(),
+        resolved: resolve::resolve(&service, package, circuit),
+        may_grant: !inputs.pending && !predecessor_reads,
+        highest_epoch: survey.map_or(0, |survey| survey.highest_epoch),
+        inputs,
+        elsewhere,
+        commands,
+        service,
+    }
+}
+
+fn uncounted(world: &World, activation: &Activation, timers: &mut Timers) -> Vec<(String, String)> {
+    let key = Key::of(&activation.metadata);
+    let waits = |service: &String| {
+        let name = world.services.get(&key.beside(service))?.circuit_name()?;
+        let (found, calls) = (world.circuits.get(&key.beside(&name))?, activation.report_on(service)?.calls.as_ref()?);
+        let counted = circuit::has_counted(&found.spec, found.status.as_ref()?, &key.name, service, calls, timers.now);
+        (!counted).then(|| (key.name.clone(), service.clone()))
+    };
+    let uncounted: Vec<_> = activation.spec.services.iter().map(|service| &service.name).filter_map(waits).collect();
+    if !uncounted.is_empty() {
+        timers.again_in(POLL);
+    }
+    uncounted
+}
+
+/// Groups get a new worker one after another, and a worker that does not run holds up the rest.
+fn take_turn(world: &World, group: &Group, timers: &mut Timers) -> bool {
+    let live = || group.seen.iter().filter(|seen| !seen.ended);
+    let mut upgrading = world.upgrading.lock();
+    if live().any(|seen| group.has_old_worker(seen)) {
+        timers.again_in(POLL);
+        return *upgrading.get_or_insert_with(|| group.key.clone()) == group.key;
+    }
+    let in_doubt = |seen: &Seen| seen.worker_failing || seen.phase < Phase::Ready && seen.problem.is_none();
+    let replacing = group.seen.iter().any(|seen| group.has_old_worker(seen) && !seen.silent);
+    upgrading.take_if(|holder| *holder == group.key && !replacing && !live().any(in_doubt));
+    false
+}

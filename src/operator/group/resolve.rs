@@ -1,0 +1,185 @@
+//! What a service's references come to, and whether it may run.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use crate::{
+    api::{
+        Activation, Circuit, CircuitState, CircuitView, Command, Endpoint, InputStatus, PartitionedService, Problem,
+        Processing, Reason, RecoveryMode, ServicePackage,
+    },
+    operator::survey::Survey,
+    placement::{Count, Demand},
+    store::checkpoint::in_use,
+};
+
+const MAX_REPLICAS: usize = 5000;
+
+/// A service of the group, with all that has been looked up for it.
+pub struct Member {
+    pub name: String,
+    pub service: Arc<PartitionedService>,
+    pub resolved: Result<Resolved, Problem>,
+    pub inputs: Inputs,
+    /// Its hub partitions may be granted: the checkpoints' epochs are known, and no predecessor still reads.
+    pub may_grant: bool,
+    pub highest_epoch: i64,
+    /// Its activations in other groups, after a change of application or package.
+    pub elsewhere: Vec<Arc<Activation>>,
+    /// Those that have not finished.
+    pub commands: Vec<Arc<Command>>,
+}
+
+pub struct Resolved {
+    pub endpoint: Option<Endpoint>,
+    pub circuit: Option<Arc<Circuit>>,
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    /// Those that the service has the right to read.
+    pub known: Vec<InputStatus>,
+    pub problem: Option<Problem>,
+    /// There is no survey of this generation yet.
+    pub pending: bool,
+}
+
+/// An object that was looked for: absent, unreadable, or there.
+pub type Found<K> = Option<Result<Arc<K>, String>>;
+
+pub fn resolve(
+    service: &PartitionedService,
+    package: &Found<ServicePackage>,
+    circuit: Found<Circuit>,
+) -> Result<Resolved, Problem> {
+    let spec = &service.spec;
+    let unreadable =
+        |what: String, why: &String| Reason::InvalidSpec.because(format!("cannot read {what} ({why}); correct it"));
+    let name = &spec.package_name;
+    let package = match package {
+        None => return Err(Reason::PackageNotFound.because(format!("ServicePackage {name} does not exist; create it"))),
+        Some(package) => package.as_ref().map_err(|why| unreadable(format!("ServicePackage {name}"), why))?,
+    };
+    let endpoint = package.spec.endpoint(spec.service_type.as_deref(), !spec.inputs.is_empty())?;
+    let replicas = spec.partitions.list().len() * spec.instance_count.unsigned_abs() as usize;
+    if replicas > MAX_REPLICAS {
+        return Err(Reason::InvalidSpec.because(format!(
+            "it asks for {replicas} replicas; keep partitions times instanceCount within {MAX_REPLICAS}"
+        )));
+    }
+    let circuit = match (service.circuit_name(), circuit) {
+        (None, _) => None,
+        (Some(name), Some(Err(why))) => return Err(unreadable(format!("Circuit {name}"), &why)),
+        (Some(name), None) if spec.circuit_name.is_some() => {
+            return Err(Reason::CircuitNotFound
+                .because(format!("Circuit {name} does not exist; create it, or remove circuitName")));
+        }
+        (_, Some(Ok(circuit))) if circuit.status.as_ref().is_some_and(|status| status.since.is_some()) => Some(circuit),
+        (Some(name), _) => return Err(Reason::Starting.because(format!("setting up Circuit {name}"))),
+    };
+    Ok(Resolved { endpoint, circuit })
+}
+
+/// A failing survey does not stop what was found before: running workers may reach what the operator cannot.
+/// `claimants` gives the services whose status names a source.
+pub fn inputs(
+    service: &PartitionedService,
+    survey: Option<&Survey>,
+    claimants: impl Fn(&str) -> Vec<Arc<PartitionedService>>,
+) -> Inputs {
+    let survey = survey.filter(|survey| survey.is_of(service));
+    let mut inputs = Inputs { pending: survey.is_none() && !service.spec.inputs.is_empty(), ..Inputs::default() };
+    for (index, input) in service.spec.inputs.iter().enumerate() {
+        let ending = format!("/{}/{}", input.event_hub.name, input.event_hub.consumer_group).to_lowercase();
+        let earlier =
+            service.known_inputs().iter().find(|known| known.name == input.name && known.source.ends_with(&ending));
+        let (mut known, mut problem) = match survey.and_then(|survey| survey.findings.get(index)) {
+            Some(Ok(found)) => (Some(found), None),
+            Some(Err(problem)) => {
+                (earlier.filter(|_| problem.reason != Reason::ConsumerGroupInUse), Some(problem.clone()))
+            }
+            None => (earlier, None),
+        };
+        if let Some(source) = known.map(|known| &known.source) {
+            let conflict = match inputs.known.iter().find(|other| other.source == *source) {
+                Some(other) => Some(
+                    Reason::InvalidSpec
+                        .because(format!("input {} reads the same consumer group; remove one", other.name)),
+                ),
+                None => claimants(source)
+                    .iter()
+                    .find(|rival| yields(service, rival, source))
+                    .map(|rival| in_use(&rival.owner())),
+            };
+            if let Some(conflict) = conflict {
+                (known, problem) = (None, Some(conflict.within(format!("input {}", input.name))));
+            }
+        }
+        inputs.known.extend(known.cloned());
+        inputs.problem = inputs.problem.or(problem);
+    }
+    inputs
+}
+
+/// A source stays with the service that has it. Where two took it at the same moment, the older one keeps it.
+fn yields(service: &PartitionedService, rival: &PartitionedService, source: &str) -> bool {
+    let takes_over = |heir: &PartitionedService, from: &PartitionedService| heir.predecessor() == Some(&from.owner());
+    let age = |service: &PartitionedService| (service.creation_timestamp(), service.owner());
+    let has_it = service.known_inputs().iter().any(|known| known.source == source);
+    service.owner() != rival.owner()
+        && (takes_over(rival, service) || !takes_over(service, rival) && (!has_it || age(rival) < age(service)))
+}
+
+impl Member {
+    pub fn circuit(&self) -> Option<&Circuit> {
+        self.resolved.as_ref().ok()?.circuit.as_deref()
+    }
+
+    /// Why it is meant to have fewer replicas than its spec says.
+    pub fn restraint(&self) -> Option<Problem> {
+        if self.service.is_stopped() {
+            let cause = if self.service.spec.suspend { "suspend is true" } else { "instanceCount is 0" };
+            return Some(Reason::Suspended.because(format!("{cause}; change it to run")));
+        }
+        let circuit = self.circuit()?;
+        let (name, status) = (circuit.name_any(), circuit.status.as_ref()?);
+        let close = format!("close it with: penstock circuit close {name}");
+        match status.state {
+            CircuitState::Closed => None,
+            CircuitState::HalfOpen => Some(
+                Reason::CircuitHalfOpen
+                    .because(format!("Circuit {name} is being probed; it closes when a call succeeds")),
+            ),
+            CircuitState::Open => Some(Reason::CircuitOpen.because(match circuit.spec.recovery.mode {
+                RecoveryMode::Automatic if status.next_probe.is_some() => {
+                    format!("Circuit {name}: {}; wait for its probe, or {close}", status.message)
+                }
+                _ => format!("Circuit {name}: {}; {close}", status.message),
+            })),
+        }
+    }
+
+    pub fn demand(&self) -> Option<Demand> {
+        let spec = &self.service.spec;
+        if self.resolved.is_err() || !spec.inputs.is_empty() && self.inputs.known.is_empty() {
+            return None;
+        }
+        let count = match self.restraint().map(|restraint| restraint.reason) {
+            Some(Reason::CircuitHalfOpen) => Count::Fixed(1),
+            Some(_) => return None,
+            None if spec.every_node => Count::EveryNode,
+            None => Count::Fixed(spec.instance_count.unsigned_abs() as usize),
+        };
+        let partitions = spec.partitions.list().into_iter().map(|partition| partition.name).collect();
+        Some(Demand { service: self.name.clone(), mode: spec.activation_mode, partitions, count })
+    }
+
+    pub fn processing(&self) -> Option<Processing> {
+        let circuit = self.circuit()?;
+        self.service.processing(
+            self.inputs.known.clone(),
+            CircuitView::new(&circuit.name_any(), &circuit.spec, circuit.status.as_ref()?),
+        )
+    }
+}

@@ -1,0 +1,224 @@
+//! A service's status and the Events that a change of it gives. Pure.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{
+    plan::{Draft, Plan},
+    read::Group,
+    resolve::Member,
+};
+use crate::{
+    api::{ActivationMode, Conditions, Problem, Reason, ServiceStatus, names},
+    operator::events::News,
+};
+
+/// A named cause says more than `Starting`, wherever it comes in the list.
+fn most_telling(problems: impl IntoIterator<Item = Problem>) -> Option<Problem> {
+    problems.into_iter().min_by_key(|problem| problem.reason == Reason::Starting)
+}
+
+fn in_pod(draft: &Draft<'_>, problem: &Option<Problem>) -> Option<Problem> {
+    problem.clone().map(|problem| problem.within(format!("pod {}", draft.seen.name)))
+}
+
+/// The writes of this pass that the API server refused.
+#[derive(Default)]
+pub struct Refused {
+    pub hosting: Option<Problem>,
+    pub addresses: Option<Problem>,
+}
+
+struct View<'a> {
+    group: &'a Group,
+    member: &'a Member,
+    /// The activations that host it.
+    hosts: Vec<&'a Draft<'a>>,
+}
+
+pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused, now: Timestamp) -> ServiceStatus {
+    let (service, name) = (&member.service, &member.name);
+    let hosts =
+        plan.drafts.iter().filter(|draft| draft.spec.service(name).is_some_and(|hosted| !hosted.replicas.is_empty()));
+    let view = View { group, member, hosts: hosts.collect() };
+    let previous = service.status.as_ref().map_or(&[][..], |status| &status.conditions);
+
+    let (each, partitions) = (view.wanted_per_partition(), service.spec.partitions.list());
+    let count = |partition: &str, only_ready: bool| {
+        view.hosts
+            .iter()
+            .filter(|draft| draft.hosts(name, partition) && (!only_ready || draft.seen.serves(name)))
+            .count()
+    };
+    let ready: usize = partitions.iter().map(|partition| count(&partition.name, true).min(each)).sum();
+    let wanted = each * partitions.len();
+
+    let resolved = member.resolved.as_ref().err().cloned();
+    let connected = member.inputs.problem.clone().or_else(|| {
+        let was_connected = member.inputs.known.len() == service.spec.inputs.len();
+        (member.inputs.pending && !was_connected).then(|| Reason::Starting.because("asking the hub and the store"))
+    });
+    let blocked = resolved.clone().or_else(|| connected.clone().filter(|_| member.inputs.known.is_empty()));
+    let restraint = member.restraint().or(blocked);
+    let hosted = restraint.clone().or(refused.hosting).or_else(|| view.shortfall(ready, wanted));
+    let flowing = view.stall().or_else(|| restraint.filter(|_| !service.spec.inputs.is_empty()));
+    let healthy = view
+        .hosts
+        .iter()
+        .filter_map(|draft| in_pod(draft, &draft.seen.health))
+        .min_by_key(|p| p.reason != Reason::HealthError);
+    let ill = healthy.clone().filter(|problem| problem.reason == Reason::HealthError);
+    let overall = most_telling(
+        [&resolved, &member.restraint(), &connected, &hosted, &flowing, &ill].into_iter().flatten().cloned(),
+    );
+
+    let make = Conditions { previous, generation: service.metadata.generation, now };
+    let has_inputs = !service.spec.inputs.is_empty();
+    let conditions = [
+        ("Ready", overall, true),
+        ("Resolved", resolved, true),
+        ("Connected", connected, has_inputs),
+        ("Hosted", hosted, true),
+        ("Flowing", flowing, has_inputs),
+        ("Healthy", healthy, true),
+        ("Reachable", refused.addresses, true),
+        ("Updated", view.rollout(), true),
+        ("Lean", view.waste(), service.spec.activation_mode == ActivationMode::ExclusiveProcess),
+    ];
+    let mut revisions = BTreeMap::new();
+    for Draft { spec, .. } in &view.hosts {
+        *revisions.entry(spec.revision.clone()).or_default() +=
+            spec.service(name).map_or(0, |hosted| hosted.replicas.len() as u32);
+    }
+    ServiceStatus {
+        observed_generation: service.metadata.generation,
+        conditions: conditions
+            .iter()
+            .filter(|(.., applies)| *applies)
+            .map(|(type_, problem, _)| make.unless(type_, problem.as_ref()))
+            .collect(),
+        ready: format!("{ready}/{wanted}"),
+        instances: partitions.iter().map(|partition| count(&partition.name, false)).min().unwrap_or(0) as i32,
+        selector: format!("{}={}", names::service_label(name), names::HOSTED),
+        circuit: service.circuit_name(),
+        revision: group.package.as_ref().map(|_| group.revision.clone()),
+        revisions,
+        inputs: member.inputs.known.clone(),
+    }
+}
+
+impl View<'_> {
+    fn wanted_per_partition(&self) -> usize {
+        let spec = &self.member.service.spec;
+        let hosts_it = |name: &String| self.hosts.iter().any(|draft| draft.seen.node.as_ref() == Some(name));
+        match spec {
+            _ if spec.suspend => 0,
+            _ if spec.every_node => {
+                self.group.nodes.eligible.iter().filter(|node| node.open || hosts_it(&node.name)).count()
+            }
+            _ => spec.instance_count.unsigned_abs() as usize,
+        }
+    }
+
+    fn shortfall(&self, ready: usize, wanted: usize) -> Option<Problem> {
+        if wanted == 0 {
+            return Some(
+                Reason::Unschedulable
+                    .because("no node is eligible; check the package's nodeSelector, affinity and tolerations"),
+            );
+        }
+        let unready = self.hosts.iter().filter(|draft| !draft.seen.serves(&self.member.name));
+        let causes = unready.filter_map(|draft| in_pod(draft, &draft.seen.problem));
+        // Pods beyond what fits stay unschedulable, and would hide what is wrong with the rest.
+        let cause = causes.min_by_key(|problem| problem.reason == Reason::Unschedulable);
+        (ready < wanted).then(|| cause.unwrap_or_else(|| Reason::Starting.because("waiting for pods")))
+    }
+
+    fn stall(&self) -> Option<Problem> {
+        let (name, mut stalls, mut reading) = (&self.member.name, Vec::new(), 0);
+        for draft in self.hosts.iter().filter(|draft| !draft.seen.silent) {
+            let readers = draft.seen.activation.report_on(name).map_or(&[][..], |report| &report.readers);
+            let granted: Vec<_> = draft.spec.service(name).into_iter().flat_map(|hosted| hosted.grants()).collect();
+            for reader in readers.iter().filter(|reader| granted.contains(&&reader.grant)) {
+                match &reader.stall {
+                    None => reading += 1,
+                    Some(stall) if stall.reason == Reason::Starting => {}
+                    Some(stall) => stalls.push((&reader.grant.hub_partition, stall)),
+                }
+            }
+        }
+        if let Some((place, stall)) = stalls.iter().min_by_key(|(place, _)| *place) {
+            let others = if stalls.len() > 1 { format!(" and {} more", stalls.len() - 1) } else { String::new() };
+            return Some(Problem::clone(stall).within(format!("{place}{others}")));
+        }
+        let total: usize = self.member.inputs.known.iter().map(|input| input.hub_partitions.len()).sum();
+        (reading < total && self.member.demand().is_some())
+            .then(|| Reason::Starting.because("handing out hub partitions"))
+    }
+
+    fn rollout(&self) -> Option<Problem> {
+        let mode = self.member.service.spec.activation_mode;
+        let is_old = |draft: &&Draft<'_>| draft.spec.revision != self.group.revision || draft.spec.mode() != mode;
+        let (old, new): (Vec<&Draft<'_>>, Vec<_>) =
+            self.hosts.iter().copied().partition(|draft| is_old(draft) || self.group.has_old_worker(draft.seen));
+        if old.is_empty() {
+            return None;
+        }
+        let causes = new
+            .iter()
+            .filter_map(|draft| in_pod(draft, &draft.seen.problem).or_else(|| in_pod(draft, &draft.seen.failing)));
+        Some(
+            match causes
+                .into_iter()
+                .find(|cause| cause.reason != Reason::Unschedulable || mode == ActivationMode::ExclusiveProcess)
+            {
+                Some(cause) => {
+                    Reason::RolloutHalted.because(format!("{}; or undo the edit to roll back", cause.message))
+                }
+                None if !self.group.may_upgrade && !old.iter().any(is_old) => {
+                    Reason::RollingOut.because("waiting for other services to get the new worker first")
+                }
+                None => Reason::RollingOut.because("replacing pods a few at a time"),
+            },
+        )
+    }
+
+    fn waste(&self) -> Option<Problem> {
+        let used = &self.member.resolved.as_ref().ok()?.endpoint.as_ref()?.code_package;
+        let codes = self.group.package.as_ref()?.spec.code_packages.iter();
+        let idle: Vec<_> = codes
+            .filter(|code| code.name != *used && !code.service_types.is_empty())
+            .map(|code| code.name.as_str())
+            .collect();
+        (!idle.is_empty()).then(|| {
+            Reason::IdleCodePackages.because(format!(
+                "each pod also runs {}, which hosts nothing there; split the package, or use SharedProcess",
+                idle.join(", ")
+            ))
+        })
+    }
+}
+
+/// Changes of cause are news; a passing `Starting` is not.
+pub fn news(before: Option<&ServiceStatus>, after: &ServiceStatus) -> Vec<News> {
+    let mut news = Vec::new();
+    for now in
+        after.conditions.iter().filter(|now| ["Ready", "Updated", "Reachable", "Lean"].contains(&now.type_.as_str()))
+    {
+        let was = before.and_then(|before| before.conditions.iter().find(|was| was.type_ == now.type_));
+        let changed = was.map_or(now.status == "False", |was| was.reason != now.reason);
+        if changed && now.reason != Reason::Starting.to_string() {
+            let expected = [Reason::Suspended, Reason::RollingOut, Reason::CircuitHalfOpen]
+                .iter()
+                .any(|r| r.to_string() == now.reason);
+            let note = if now.message.is_empty() {
+                format!("{} replicas are ready", after.ready)
+            } else {
+                now.message.clone()
+            };
+            news.push(News { warning: now.status == "False" && !expected, reason: now.reason.clone(), note });
+        }
+    }
+    news
+}

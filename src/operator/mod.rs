@@ -1,0 +1,111 @@
+//! The operator. Watches fill the caches of the [`world`] and wake the controllers, each of which has a [`queue`]:
+//!
+//! - [`group`] turns the services of one application and package into Activations and pods;
+//! - [`circuit`] turns workers' reports into a Circuit's state;
+//! - [`survey`] asks the hub and the store what a service has to read;
+//! - [`command`] answers `penstock dead-letters` and `penstock skip`;
+//! - [`notice`] tells people of a Circuit's transitions.
+
+mod build;
+mod cache;
+mod circuit;
+mod command;
+mod events;
+mod group;
+mod leader;
+mod notice;
+mod queue;
+mod survey;
+mod watches;
+mod web;
+mod world;
+mod writer;
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+pub use build::network;
+use kube::{Api, Client, Resource, api::ListParams};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::info;
+use world::World;
+
+use crate::api::{Activation, Circuit, Command, PartitionedService, ServicePackage};
+
+pub struct Settings {
+    pub worker: Worker,
+    /// Where the lease and the key that signs links are kept.
+    pub namespace: String,
+    pub identity: String,
+    pub listen: Option<SocketAddr>,
+    /// Where people reach that server.
+    pub external_url: Option<url::Url>,
+}
+
+/// What goes into the worker container of each pod.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Worker {
+    pub image: String,
+    pub pull_policy: Option<String>,
+    pub pull_secrets: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the cluster has no {0}; install the definitions with: penstock crds | kubectl apply -f -")]
+    NoDefinition(String),
+    #[error(transparent)]
+    Api(#[from] crate::kubernetes::Error),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot take part in leader election: {0}")]
+    Lease(#[from] Box<kube_lease_manager::LeaseManagerError>),
+    #[error("another operator has become the leader")]
+    Deposed,
+}
+
+pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken) -> Result<(), Error> {
+    let world = Arc::new(World::new(client.clone(), settings));
+    let start = async {
+        check::<ServicePackage>(&client).await?;
+        check::<PartitionedService>(&client).await?;
+        check::<Circuit>(&client).await?;
+        check::<Command>(&client).await?;
+        check::<Activation>(&client).await
+    };
+    shutdown.run_until_cancelled(start).await.transpose()?;
+    let _server = match world.settings.listen {
+        Some(address) => {
+            let listener = tokio::net::TcpListener::bind(address).await.map_err(|e| Error::Listen(address, e))?;
+            Some(AbortOnDropHandle::new(tokio::spawn(web::serve(listener, world.clone()))))
+        }
+        None => None,
+    };
+    leader::while_leading(client, &world.settings, &shutdown, lead(&world)).await
+}
+
+async fn check<K>(client: &Client) -> Result<(), Error>
+where
+    K: Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+{
+    let (api, one) = (Api::<K>::all(client.clone()), ListParams::default().limit(1));
+    match crate::kubernetes::call(format!("list {}", K::plural(&())), api.list_metadata(&one)).await {
+        Err(error) if error.is_not_found() => Err(Error::NoDefinition(format!("{}.{}", K::plural(&()), K::group(&())))),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+async fn lead(world: &World) {
+    let control = async {
+        world.until_filled().await;
+        info!("reconciling");
+        tokio::join!(
+            world.group_queue.run(16, |key| group::reconcile(world, key)),
+            world.circuit_queue.run(16, |key| circuit::reconcile(world, key)),
+            world.survey_queue.run(16, |key| survey::reconcile(world, key)),
+            world.command_queue.run(4, |key| command::reconcile(world, key)),
+            world.notice_queue.run(16, |key| notice::reconcile(world, key)),
+            world.invalid_queue.run(1, |key| group::report_invalid(world, key)),
+        )
+    };
+    tokio::join!(watches::run(world), control);
+}

@@ -1,0 +1,66 @@
+//! Asks the hub and the store about each service's inputs, apart from the controllers, which never wait for Azure.
+
+use std::time::{Duration, Instant};
+
+use kube::{Api, ResourceExt};
+
+use super::{cache::Key, queue::Outcome, world::World};
+use crate::{
+    api::{InputStatus, PartitionedService, Problem},
+    credentials::Credentials,
+    inspect::inspect,
+};
+
+const INTERVAL: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// The uid and generation of the service that was surveyed.
+    subject: (Option<String>, Option<i64>),
+    /// One for each input.
+    pub findings: Vec<Result<InputStatus, Problem>>,
+    /// No checkpoint has a higher epoch, and none has been granted.
+    pub highest_epoch: i64,
+    failures: u32,
+    due: Instant,
+}
+
+impl Survey {
+    pub fn is_of(&self, service: &PartitionedService) -> bool {
+        self.subject == (service.uid(), service.metadata.generation)
+    }
+}
+
+pub async fn reconcile(world: &World, key: Key) -> Outcome {
+    let service = world.services.get(&key);
+    let Some((service, checkpoints)) = service.as_ref().and_then(|s| Some((s, s.spec.checkpoints.as_ref()?))) else {
+        world.surveys.lock().remove(&key);
+        return Ok(None);
+    };
+    let last = world.surveys.lock().get(&key).filter(|last| last.is_of(service)).cloned();
+    if let Some(last) = last.as_ref().filter(|last| last.due > Instant::now()) {
+        return Ok(Some(last.due));
+    }
+
+    let credentials = Credentials::from_cluster(Api::namespaced(world.client.clone(), &key.namespace));
+    let (mut findings, mut highest_epoch) = (Vec::new(), 0);
+    for input in &service.spec.inputs {
+        let found = inspect(&credentials, &service.owner(), input, checkpoints).await;
+        highest_epoch = highest_epoch.max(found.as_ref().map_or(0, |(_, epoch)| *epoch));
+        findings
+            .push(found.map(|(status, _)| status).map_err(|problem| problem.within(format!("input {}", input.name))));
+    }
+
+    let failures =
+        if findings.iter().all(Result::is_ok) { 0 } else { last.as_ref().map_or(0, |last| last.failures) + 1 };
+    let wait = if failures == 0 { INTERVAL } else { Duration::from_millis(500 << failures.min(5)).min(LONGEST_RETRY) };
+    if last.is_none_or(|last| last.findings != findings) {
+        world.wake_group_of(&key);
+    }
+    let (surveys, due) = (&mut *world.surveys.lock(), Instant::now() + wait);
+    let highest_epoch = surveys.get(&key).map_or(0, |last| last.highest_epoch).max(highest_epoch);
+    let subject = (service.uid(), service.metadata.generation);
+    surveys.insert(key, Survey { subject, findings, highest_epoch, failures, due });
+    Ok(Some(due))
+}

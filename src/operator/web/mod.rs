@@ -1,0 +1,166 @@
+//! The operator's HTTP server: a health check, and the page that a notice links to.
+//!
+//! Replicas that do not lead serve it too, so it asks the API server and not the caches.
+
+mod link;
+mod page;
+mod plot;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Path, RawQuery, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use jiff::Timestamp;
+use kube::{Api, ResourceExt};
+use link::Ticket;
+pub use link::{LinkKey, link};
+use tokio::net::TcpListener;
+use tracing::{error, info, warn};
+
+use super::{cache::Key, world::World};
+use crate::{
+    api::{Circuit, CircuitAction, CircuitRequest, PartitionedService},
+    credentials::Credentials,
+    inspect, kubernetes,
+};
+
+const BACKLOG_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("This link is not valid.")]
+    Invalid,
+    #[error("This link has expired.")]
+    Expired,
+    #[error("This link has been used, or the circuit has closed since it was sent.")]
+    Spent,
+    #[error("The cluster does not answer. Try again in a moment.")]
+    Api(#[from] kubernetes::Error),
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match &self {
+            Self::Invalid => StatusCode::FORBIDDEN,
+            Self::Expired | Self::Spent => StatusCode::GONE,
+            Self::Api(error) => {
+                warn!("{error}");
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        };
+        html(status, page::refusal(&self.to_string()))
+    }
+}
+
+fn html(status: StatusCode, page: maud::Markup) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+        (
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'",
+        ),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (status, headers, page.into_string()).into_response()
+}
+
+pub async fn serve(listener: TcpListener, world: Arc<World>) {
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok"))
+        .route("/circuits/{namespace}/{name}", get(show).post(close))
+        .with_state(world);
+    if let Err(cause) = axum::serve(listener, routes).await {
+        error!("the HTTP server has ended: {cause}");
+    }
+}
+
+/// The circuit, if the link is good for the opening that it is in now.
+async fn admit(world: &World, key: &Key, query: Option<&str>) -> Result<Circuit, Refusal> {
+    let mut pairs = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    let (_, token) = pairs.find(|(name, _)| name == "ticket").ok_or(Refusal::Invalid)?;
+    let ticket = Ticket::verify(&token, &world.link_key.get(world).await?, key).ok_or(Refusal::Invalid)?;
+    if ticket.expires <= Timestamp::now() {
+        return Err(Refusal::Expired);
+    }
+    let api: Api<Circuit> = Api::namespaced(world.client.clone(), &key.namespace);
+    let is_current = |circuit: &Circuit| {
+        let status = circuit.status.as_ref().filter(|status| status.request.is_none());
+        status.and_then(|status| status.opening.as_ref()).is_some_and(|opening| opening.transition == ticket.opening)
+    };
+    kubernetes::call(format!("read Circuit {key}"), api.get_opt(&key.name))
+        .await?
+        .filter(is_current)
+        .ok_or(Refusal::Spent)
+}
+
+async fn show(
+    State(world): State<Arc<World>>,
+    Path((namespace, name)): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Refusal> {
+    let key = Key { namespace, name };
+    let circuit = admit(&world, &key, query.as_deref()).await?;
+    let api: Api<kube::core::DeserializeGuard<PartitionedService>> =
+        Api::namespaced(world.client.clone(), &key.namespace);
+    let all = kubernetes::call("list services", api.list(&Default::default())).await?;
+    let services =
+        all.into_iter().filter_map(|service| service.0.ok()).filter(|s| s.circuit_name().as_ref() == Some(&key.name));
+    let credentials = Credentials::from_cluster(Api::namespaced(world.client.clone(), &key.namespace));
+    let rows = futures::future::join_all(services.map(|service| row(&credentials, service))).await;
+    Ok(html(StatusCode::OK, page::circuit(&key, &circuit, &rows)))
+}
+
+async fn row(credentials: &Credentials, service: PartitionedService) -> page::Row {
+    let count = async {
+        let mut total = 0i64;
+        for input in &service.spec.inputs {
+            let Some(checkpoints) = &service.spec.checkpoints else { continue };
+            total =
+                total.saturating_add(inspect::backlog(credentials, input, checkpoints).await.map_err(|p| p.reason)?);
+        }
+        Ok(total)
+    };
+    let backlog =
+        tokio::time::timeout(BACKLOG_DEADLINE, count).await.unwrap_or(Err(crate::api::Reason::HubUnreachable));
+    page::Row {
+        name: service.name_any(),
+        ready: service.status.as_ref().map(|status| status.ready.clone()).unwrap_or_default(),
+        backlog,
+    }
+}
+
+async fn close(
+    State(world): State<Arc<World>>,
+    Path((namespace, name)): Path<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Refusal> {
+    const TRIES: usize = 5;
+    let (key, mut tries) = (Key { namespace, name }, 0);
+    let api: Api<Circuit> = Api::namespaced(world.client.clone(), &key.namespace);
+    loop {
+        let mut circuit = admit(&world, &key, query.as_deref()).await?;
+        let request = CircuitRequest { action: CircuitAction::Close, note: "from the link in a notice".to_owned() };
+        circuit.status.get_or_insert_default().request = Some(request);
+        // The write fails if the circuit has moved on since the link was held against it.
+        match kubernetes::call(
+            format!("close Circuit {key}"),
+            api.replace_status(&key.name, &Default::default(), &circuit),
+        )
+        .await
+        {
+            Err(error) if error.is_conflict() && tries < TRIES => tries += 1,
+            Err(error) => return Err(error.into()),
+            Ok(_) => {
+                info!(circuit = %key, "asked to close from a link");
+                return Ok(html(StatusCode::OK, page::closed(&key)));
+            }
+        }
+    }
+}

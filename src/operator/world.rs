@@ -1,0 +1,147 @@
+//! Everything that the controllers share.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{
+    core::v1::{Node, Pod, Service, ServiceAccount},
+    policy::v1::PodDisruptionBudget,
+    rbac::v1::{Role, RoleBinding},
+};
+use kube::{Client, ResourceExt};
+use parking_lot::Mutex;
+
+use super::{
+    Settings,
+    cache::{Cache, GroupKey, Key, Tag},
+    notice::{Post, Route},
+    queue::Queue,
+    survey::Survey,
+    web::LinkKey,
+};
+use crate::api::{Activation, Circuit, Command, PartitionedService, ServicePackage};
+
+pub struct World {
+    pub client: Client,
+    pub settings: Settings,
+
+    pub packages: Cache<ServicePackage>,
+    pub services: Cache<PartitionedService>,
+    pub circuits: Cache<Circuit>,
+    pub activations: Cache<Activation>,
+    pub commands: Cache<Command>,
+    pub pods: Cache<Pod>,
+    pub nodes: Cache<Node>,
+    pub accounts: Cache<ServiceAccount>,
+    pub roles: Cache<Role>,
+    pub bindings: Cache<RoleBinding>,
+    pub budgets: Cache<PodDisruptionBudget>,
+    pub addresses: Cache<Service>,
+
+    /// By service.
+    pub surveys: Mutex<BTreeMap<Key, Survey>>,
+    pub posts: Mutex<BTreeMap<Route, Post>>,
+    pub link_key: LinkKey,
+    /// The one group that may replace its pods for a new worker image.
+    pub upgrading: Mutex<Option<GroupKey>>,
+
+    pub group_queue: Queue<GroupKey>,
+    pub circuit_queue: Queue<Key>,
+    pub survey_queue: Queue<Key>,
+    pub invalid_queue: Queue<Key>,
+    pub command_queue: Queue<Key>,
+    pub notice_queue: Queue<Route>,
+}
+
+impl World {
+    pub fn new(client: Client, settings: Settings) -> Self {
+        Self {
+            client,
+            settings,
+            packages: Cache::new(untagged),
+            services: Cache::new(service_tags),
+            circuits: Cache::new(untagged),
+            activations: Cache::new(activation_tags),
+            commands: Cache::new(|command| {
+                vec![Tag::Service(Key::of(&command.metadata).beside(&command.spec.service))]
+            }),
+            pods: Cache::new(untagged),
+            nodes: Cache::new(untagged),
+            accounts: Cache::new(untagged),
+            roles: Cache::new(untagged),
+            bindings: Cache::new(untagged),
+            budgets: Cache::new(untagged),
+            addresses: Cache::new(|address| owners(address).map(Tag::Service).collect()),
+            surveys: Mutex::default(),
+            posts: Mutex::default(),
+            link_key: LinkKey::default(),
+            upgrading: Mutex::default(),
+            group_queue: Queue::default(),
+            circuit_queue: Queue::default(),
+            survey_queue: Queue::default(),
+            invalid_queue: Queue::default(),
+            command_queue: Queue::default(),
+            notice_queue: Queue::default(),
+        }
+    }
+
+    pub async fn until_filled(&self) {
+        for filled in [
+            &self.packages.filled,
+            &self.services.filled,
+            &self.circuits.filled,
+            &self.activations.filled,
+            &self.commands.filled,
+            &self.pods.filled,
+            &self.nodes.filled,
+            &self.accounts.filled,
+            &self.roles.filled,
+            &self.bindings.filled,
+            &self.budgets.filled,
+            &self.addresses.filled,
+        ] {
+            filled.cancelled().await;
+        }
+    }
+
+    pub fn wake_group_of(&self, service: &Key) {
+        if let Some(service) = self.services.get(service) {
+            self.group_queue.wake(GroupKey::of_service(&service));
+        }
+    }
+}
+
+impl GroupKey {
+    pub fn of_service(service: &PartitionedService) -> Self {
+        let namespace = service.namespace().unwrap_or_default();
+        Self { namespace, application: service.application(), package: service.spec.package_name.clone() }
+    }
+
+    pub fn of_activation(Activation { metadata, spec, .. }: &Activation) -> Self {
+        let namespace = metadata.namespace.clone().unwrap_or_default();
+        Self { namespace, application: spec.application.clone(), package: spec.package_name.clone() }
+    }
+}
+
+pub fn owners(object: &impl ResourceExt) -> impl Iterator<Item = Key> {
+    let key = Key::of(object.meta());
+    object.owner_references().iter().map(move |owner| key.beside(&owner.name))
+}
+
+fn untagged<K>(_: &K) -> Vec<Tag> {
+    Vec::new()
+}
+
+fn service_tags(service: &PartitionedService) -> Vec<Tag> {
+    let key = Key::of(&service.metadata);
+    [Tag::Group(GroupKey::of_service(service)), Tag::Package(key.beside(&service.spec.package_name))]
+        .into_iter()
+        .chain(service.circuit_name().map(|name| Tag::Circuit(key.beside(&name))))
+        .chain(service.known_inputs().iter().map(|input| Tag::Source(input.source.clone())))
+        .collect()
+}
+
+fn activation_tags(activation: &Activation) -> Vec<Tag> {
+    let key = Key::of(&activation.metadata);
+    let services = activation.spec.services.iter().map(|service| Tag::Service(key.beside(&service.name)));
+    services.chain([Tag::Group(GroupKey::of_activation(activation))]).collect()
+}

@@ -1,0 +1,31 @@
+//! Hub partitions to service partitions, and from there to replicas.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+/// The `index`th of `parts` contiguous ranges. The first ones take the leftover items.
+pub fn split<T>(items: &[T], parts: usize, index: usize) -> &[T] {
+    let start = |index: usize| index * (items.len() / parts) + index.min(items.len() % parts);
+    &items[start(index)..start(index + 1)]
+}
+
+/// Deals `items` evenly to `hands`, moving as few as possible from where they are `held`.
+pub fn deal<I: Ord + Clone, H: Ord + Clone>(items: &[I], hands: &[H], held: &BTreeMap<I, H>) -> BTreeMap<I, H> {
+    let mut piles: BTreeMap<&H, Vec<&I>> = hands.iter().map(|hand| (hand, Vec::new())).collect();
+    let mut loose = Vec::new();
+    for item in items {
+        held.get(item).and_then(|hand| piles.get_mut(hand)).unwrap_or(&mut loose).push(item);
+    }
+    let mut piles: Vec<_> = piles.into_iter().collect();
+    piles.sort_by_key(|(_, pile)| Reverse(pile.len()));
+    let hands = piles.len();
+    for (index, (_, pile)) in piles.iter_mut().enumerate() {
+        loose.extend(pile.drain(split(items, hands, index).len().min(pile.len())..));
+    }
+    let mut loose = loose.into_iter();
+    let mut dealt = BTreeMap::new();
+    for (index, (hand, pile)) in piles.into_iter().enumerate() {
+        let share = pile.into_iter().chain(&mut loose).take(split(items, hands, index).len());
+        dealt.extend(share.map(|item| (item.clone(), hand.clone())));
+    }
+    dealt
+}

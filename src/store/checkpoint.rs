@@ -1,0 +1,224 @@
+//! Checkpoints in Microsoft's layout, and fencing by epoch. `docs/storage.md` describes the format.
+
+use std::collections::BTreeMap;
+
+use super::{Head, Metadata, Precondition, Source, Store};
+use crate::{
+    api::{Problem, Reason, one_line},
+    delivery::Notes,
+    event::Position,
+};
+
+const VERSION: u32 = 1;
+const MAX_BODY: u64 = 16 << 20;
+/// A write that meets this many conflicts in a row gives up until its caller tries again.
+const CONFLICTS: usize = 4;
+
+/// Who reads a hub partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub owner: String,
+    pub epoch: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    /// `None` if another client made the blob without a position.
+    pub position: Option<Position>,
+    pub notes: Notes,
+    /// `None` if another client wrote it last.
+    pub claim: Option<Claim>,
+}
+
+fn unreadable(name: &str, what: &str) -> Problem {
+    Reason::CheckpointUnreadable.because(format!("checkpoint {name} {what}"))
+}
+
+impl Checkpoint {
+    /// Reads the metadata alone.
+    fn from_head(Head { name, metadata, .. }: &Head) -> Result<Self, Problem> {
+        let text = |key: &str| metadata.get(key).map(|value| value.trim()).filter(|value| !value.is_empty());
+        let number = |key: &str| {
+            let bad = |value| unreadable(name, &format!("has {key} {:?}; repair or delete the blob", one_line(value)));
+            text(key).map(|value| value.parse::<i64>().map_err(|_| bad(value))).transpose()
+        };
+        let version = number("penstockversion")?;
+        if let Some(version) = version.filter(|version| *version != i64::from(VERSION)) {
+            return Err(unreadable(name, &format!("has format version {version}; run the release that wrote it")));
+        }
+        let position = match (number("sequencenumber")?, text("offset")) {
+            (None, None) => None,
+            (Some(-1), None | Some("-1")) => Some(Position::start()),
+            (Some(sequence), offset) if (0..i64::MAX).contains(&sequence) => Some(Position {
+                sequence,
+                offset: offset.unwrap_or_default().to_owned(),
+                enqueued: text("penstockenqueued").and_then(|time| time.parse().ok()),
+            }),
+            _ => return Err(unreadable(name, "has no usable sequencenumber; repair or delete the blob")),
+        };
+        let claim = match (version, text("penstockowner"), number("penstockepoch")?) {
+            (None, ..) => None,
+            (Some(_), Some(owner), Some(epoch)) => Some(Claim { owner: one_line(owner), epoch }),
+            _ => return Err(unreadable(name, "has lost its owner or epoch; repair or delete the blob")),
+        };
+        Ok(Self { position, notes: Notes::default(), claim })
+    }
+
+    /// Fails unless `claim` may replace this checkpoint's.
+    pub fn admit(&self, claim: &Claim, take_over_from: Option<&str>) -> Result<(), Problem> {
+        match &self.claim {
+            Some(held) if held.owner != claim.owner && Some(held.owner.as_str()) != take_over_from => {
+                Err(in_use(&held.owner))
+            }
+            Some(held) if held.epoch > claim.epoch => Err(Reason::Fenced.because(format!(
+                "another reader has claimed the checkpoint with epoch {}; if that is not a replica of this service, \
+                 stop it and delete this pod",
+                held.epoch
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn in_use(owner: &str) -> Problem {
+    Reason::ConsumerGroupInUse.because(format!(
+        "service {owner} owns this consumer group; use another, or set checkpoints.takeOverFrom: {owner}"
+    ))
+}
+
+fn encode(position: &Position, notes: &Notes, claim: &Claim) -> (Metadata, String) {
+    let metadata = [
+        ("offset", Some(position.offset.clone()).filter(|offset| !offset.is_empty())),
+        ("sequencenumber", Some(position.sequence.to_string())),
+        ("penstockversion", Some(VERSION.to_string())),
+        ("penstockowner", Some(claim.owner.clone())),
+        ("penstockepoch", Some(claim.epoch.to_string())),
+        ("penstockenqueued", position.enqueued.map(|time| time.to_string())),
+    ];
+    let metadata = metadata.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+    (metadata, if *notes == Notes::default() { String::new() } else { serde_json::json!(notes).to_string() })
+}
+
+async fn read(store: &Store, name: &str) -> Result<Option<(Checkpoint, String)>, Problem> {
+    let Some(blob) = store.get(name, MAX_BODY).await? else { return Ok(None) };
+    let mut checkpoint = Checkpoint::from_head(&blob.head)?;
+    // Clients that only set metadata leave our body behind, but drop our keys.
+    if checkpoint.claim.is_some() && blob.body.as_ref().is_none_or(|body| !body.is_empty()) {
+        let notes = blob.body.and_then(|body| serde_json::from_slice(&body).ok());
+        checkpoint.notes =
+            notes.ok_or_else(|| unreadable(name, "has a damaged body; empty it, keeping the metadata"))?;
+    }
+    Ok(Some((checkpoint, blob.head.version)))
+}
+
+/// The readable checkpoints below a source's path, by hub partition and without their notes. A reader reports those
+/// that are not.
+pub async fn list(store: &Store, path: &str) -> Result<BTreeMap<String, Checkpoint>, Problem> {
+    let (prefix, mut from, mut all) = (format!("{path}/checkpoint/"), None, BTreeMap::new());
+    loop {
+        let page = store.list(&prefix, 2000, from.as_deref()).await?;
+        let entry =
+            |head: &Head| Some((head.name.strip_prefix(&prefix)?.to_owned(), Checkpoint::from_head(head).ok()?));
+        all.extend(page.blobs.iter().filter_map(entry));
+        from = page.next;
+        if from.is_none() {
+            return Ok(all);
+        }
+    }
+}
+
+pub async fn get(store: &Store, path: &str, partition: &str) -> Result<Option<Checkpoint>, Problem> {
+    Ok(read(store, &format!("{path}/checkpoint/{partition}")).await?.map(|(checkpoint, _)| checkpoint))
+}
+
+/// One reader's hold on the checkpoint of one hub partition.
+#[derive(Clone)]
+pub struct Holder {
+    source: Source,
+    partition: String,
+    claim: Claim,
+    expected: Precondition,
+}
+
+impl Holder {
+    pub fn new(source: Source, partition: &str, claim: Claim) -> Self {
+        Self { source, partition: partition.to_owned(), claim, expected: Precondition::Absent }
+    }
+
+    fn name(&self) -> String {
+        format!("{}/checkpoint/{}", self.source.path(), self.partition)
+    }
+
+    /// Writes this reader's epoch, and returns what to resume from. `start` is used if there is no position.
+    pub async fn claim(
+        &mut self,
+        store: &Store,
+        take_over_from: Option<&str>,
+        start: Result<Position, Problem>,
+    ) -> Result<(Position, Notes), Problem> {
+        for _ in 0..CONFLICTS {
+            let found = match self.refresh(store, take_over_from).await? {
+                Some(checkpoint) => Some(checkpoint),
+                None => self.read_other_spellings(store).await?,
+            };
+            let (position, notes) = match found {
+                Some(Checkpoint { position: Some(position), notes, .. }) => (position, notes),
+                _ => (start.clone()?, Notes::default()),
+            };
+            if self.try_write(store, &position, &notes).await? {
+                return Ok((position, notes));
+            }
+        }
+        Err(self.contended())
+    }
+
+    /// Go, Java and Rust clients keep the case of the names, and KEDA that of all but the group.
+    async fn read_other_spellings(&self, store: &Store) -> Result<Option<Checkpoint>, Problem> {
+        let keda = Source { consumer_group: self.source.consumer_group.to_lowercase(), ..self.source.clone() };
+        let mut paths = vec![self.source.path_as_written(), keda.path_as_written()];
+        paths.dedup();
+        for path in paths.into_iter().filter(|path| *path != self.source.path()) {
+            if let Some(checkpoint) = get(store, &path, &self.partition).await? {
+                return Ok(Some(checkpoint));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads the checkpoint again, and fails if it is no longer this reader's to write.
+    pub async fn refresh(
+        &mut self,
+        store: &Store,
+        take_over_from: Option<&str>,
+    ) -> Result<Option<Checkpoint>, Problem> {
+        let (checkpoint, version) = read(store, &self.name()).await?.unzip();
+        checkpoint.iter().try_for_each(|checkpoint| checkpoint.admit(&self.claim, take_over_from))?;
+        self.expected = version.map_or(Precondition::Absent, Precondition::Version);
+        Ok(checkpoint)
+    }
+
+    /// A conflict that is no higher claim comes from our own write whose reply was lost, or from another client.
+    pub async fn write(&mut self, store: &Store, position: &Position, notes: &Notes) -> Result<(), Problem> {
+        for _ in 0..CONFLICTS {
+            if self.try_write(store, position, notes).await? {
+                return Ok(());
+            }
+            self.refresh(store, None).await?;
+        }
+        Err(self.contended())
+    }
+
+    async fn try_write(&mut self, store: &Store, position: &Position, notes: &Notes) -> Result<bool, Problem> {
+        let (metadata, body) = encode(position, notes, &self.claim);
+        let version = store.put(&self.name(), &metadata, &body, &self.expected).await?;
+        Ok(version.map(|version| self.expected = Precondition::Version(version)).is_some())
+    }
+
+    fn contended(&self) -> Problem {
+        Reason::StoreUnreachable
+            .because(format!("something else keeps writing {}; stop other users of the consumer group", self.name()))
+    }
+}
+
+#[cfg(test)]
+mod tests;

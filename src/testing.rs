@@ -1,0 +1,9 @@
+//! Helpers for unit tests.
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run, unless `PENSTOCK_SEED` asks for others.
+pub fn seeded(cases: u32) -> Config {
+    let seed = std::env::var("PENSTOCK_SEED").map_or(1, |seed| seed.parse().expect("PENSTOCK_SEED is a number"));
+    Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() }
+}

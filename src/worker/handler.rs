@@ -1,0 +1,168 @@
+//! Calling the user's handler on loopback.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, body::Incoming, header};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use jiff::Timestamp;
+use tokio::{
+    sync::{Mutex, RwLock},
+    time::{Instant, sleep, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    cloudevents,
+    presence::{Presence, Subject},
+};
+use crate::{
+    api::{Endpoint, Span, one_line},
+    delivery::{CallError, Outcome},
+};
+
+const MAX_ANSWER: usize = 16 << 10;
+/// Shorter than the keep-alive of common servers, whose closing of an idle connection would look like a crash.
+const IDLE_CONNECTION: Duration = Duration::from_secs(1);
+/// A dying process may still accept a connection. Without this pause the next event would take the blame.
+const TIME_TO_DIE: Duration = Duration::from_millis(250);
+
+/// Held for reading by every call to a code package, and for writing by a call that must be alone.
+pub type Gate = Arc<RwLock<()>>;
+
+pub struct Handler {
+    client: Client<HttpConnector, Full<Bytes>>,
+    pub endpoint: Endpoint,
+    /// What the handler has been told that it hosts, if it wants to be told.
+    pub presence: Option<Presence>,
+    gate: Gate,
+    /// The queue in which a probe's calls wait, so that hub partitions take turns.
+    probe_turn: Mutex<()>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub timeout: Span,
+    pub alone: bool,
+    pub probe: bool,
+}
+
+impl Handler {
+    pub fn new(endpoint: &Endpoint, gate: Gate) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        let mut builder = Client::builder(TokioExecutor::new());
+        let client = builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector);
+        let presence = endpoint.lifecycle_path.as_ref().map(|_| Presence::new(endpoint.port));
+        Self { client, endpoint: endpoint.clone(), presence, gate, probe_turn: Mutex::new(()) }
+    }
+
+    /// Returns `None` if `stop` came before the call's turn. A call that has begun is seen through.
+    pub async fn call(
+        &self,
+        body: Vec<u8>,
+        manner: Manner,
+        subject: Option<&Subject>,
+        stop: &CancellationToken,
+    ) -> Option<Outcome> {
+        let turn = async {
+            let probe = if manner.probe { Some(self.probe_turn.lock().await) } else { None };
+            match manner.alone {
+                true => (probe, None, Some(self.gate.write().await)),
+                false => (probe, Some(self.gate.read().await), None),
+            }
+        };
+        let _turn = stop.run_until_cancelled(turn).await.filter(|_| !stop.is_cancelled())?;
+        if self.presence.as_ref().zip(subject).is_some_and(|(presence, subject)| !presence.is_open(subject)) {
+            return Some(Outcome::NotListening);
+        }
+        let outcome = self.post(&self.endpoint.path, cloudevents::CONTENT_TYPE, body, manner.timeout).await;
+        if let (Some(presence), Outcome::Lost(_) | Outcome::NotListening) = (&self.presence, &outcome) {
+            presence.doubt();
+        }
+        if matches!(outcome, Outcome::Lost(_)) {
+            sleep(TIME_TO_DIE).await;
+        }
+        Some(outcome)
+    }
+
+    pub async fn post(&self, path: &str, content_type: &str, body: Vec<u8>, timeout: Span) -> Outcome {
+        let error = |message: String| CallError { status: None, message };
+        let late = || Outcome::Failed(error(format!("no answer within {timeout}")));
+        let lost = || Outcome::Lost(error("the connection ended in mid-call".to_owned()));
+        let deadline = Instant::now() + timeout.get();
+        let request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))
+            .header(header::CONTENT_TYPE, content_type);
+        let Ok(request) = request.body(Full::from(body)) else { return Outcome::NotListening };
+        let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
+            Ok(Ok(response)) => response.into_parts(),
+            Ok(Err(cause)) if cause.is_connect() => return Outcome::NotListening,
+            Ok(Err(cause)) if cause.source().and_then(|e| e.downcast_ref()).is_some_and(hyper::Error::is_parse) => {
+                return Outcome::Failed(error("the answer is not HTTP/1".to_owned()));
+            }
+            Ok(Err(_)) => return lost(),
+            Err(_) => return late(),
+        };
+        let mut text = Vec::new();
+        match timeout_at(deadline, read_start(body, &mut text)).await {
+            // A handler may send its status before it has done the work.
+            Err(_) if head.status.is_success() => late(),
+            Ok(Err(_)) if head.status.is_success() => lost(),
+            _ => {
+                let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+                let wait = asked.and_then(|value| retry_after(value, Timestamp::now()));
+                Outcome::of_answer(head.status.as_u16(), one_line(&String::from_utf8_lossy(&text)), wait)
+            }
+        }
+    }
+}
+
+async fn read_start(mut body: Incoming, text: &mut Vec<u8>) -> Result<(), hyper::Error> {
+    while text.len() < MAX_ANSWER
+        && let Some(frame) = body.frame().await
+    {
+        text.extend(frame?.data_ref().into_iter().flatten());
+    }
+    Ok(())
+}
+
+/// Seconds, or an HTTP date.
+fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+    match value.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => now.duration_until(jiff::fmt::rfc2822::parse(value).ok()?.timestamp()).try_into().ok(),
+    }
+}
+
+pub async fn until_listening(port: u16) {
+    let mut wait = Duration::from_millis(20);
+    while tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_err() {
+        sleep(wait).await;
+        wait = (wait * 2).min(Duration::from_millis(250));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = "2026-01-02T03:04:05Z".parse().unwrap();
+        for (value, millis) in [
+            ("120", Some(120_000)),
+            ("0.5", Some(500)),
+            ("Fri, 02 Jan 2026 03:04:15 GMT", Some(10_000)),
+            ("Fri, 02 Jan 2026 03:04:00 GMT", None),
+            ("-1", None),
+            ("1e400", None),
+            ("soon", None),
+        ] {
+            assert_eq!(retry_after(value, now), millis.map(Duration::from_millis), "{value}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Hands dead letters to the handler again, and removes those that it takes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::info;
+
+use super::{
+    board::Board,
+    cloudevents::Envelope,
+    handler::{Handler, Manner},
+    presence::Subject,
+};
+use crate::{
+    api::{HostedService, LetterResult, Problem, Processing, Reason, Replay, ReplayReport},
+    credentials::Credentials,
+    delivery::Outcome,
+    store::dead_letter::{DeadLetter, Shelf},
+};
+
+type Results = Arc<Mutex<Option<Vec<LetterResult>>>>;
+
+/// By the command's uid. One that is no longer ordered loses its guard, and is kept until its call has ended.
+#[derive(Default)]
+pub struct Replays(BTreeMap<String, (Option<DropGuard>, Results)>);
+
+impl Replays {
+    pub fn follow(
+        &mut self,
+        hosted: &[(&HostedService, &Arc<Handler>)],
+        credentials: &Arc<Credentials>,
+        board: &Arc<Board>,
+    ) {
+        self.0.retain(|id, (guard, results)| {
+            guard.take_if(|_| !hosted.iter().any(|(service, _)| service.replays.iter().any(|order| order.id == *id)));
+            guard.is_some() || results.lock().is_none()
+        });
+        for (service, handler) in hosted {
+            for order in service.replays.iter() {
+                let Some(processing) = service.processing.clone().filter(|_| !self.0.contains_key(&order.id)) else {
+                    continue;
+                };
+                let subject = service.replicas.iter().find_map(|replica| {
+                    let grant = replica.grants.iter().find(|grant| grant.hub_partition == order.hub_partition)?;
+                    Some(Subject { grant: Some(grant.clone()), partition: replica.partition.clone() })
+                });
+                let (stop, results, board) = (CancellationToken::new(), Results::default(), board.clone());
+                self.0.insert(order.id.clone(), (Some(stop.clone().drop_guard()), results.clone()));
+                let run = Run {
+                    order: order.clone(),
+                    processing,
+                    subject,
+                    handler: Arc::clone(handler),
+                    credentials: credentials.clone(),
+                    stop,
+                };
+                tokio::spawn(async move {
+                    let ended = run.all().await;
+                    *results.lock() = Some(ended);
+                    board.changed.notify_one();
+                });
+            }
+        }
+    }
+
+    pub fn are_over(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn report(&self, service: &HostedService) -> Vec<ReplayReport> {
+        let ended = |order: &Replay| {
+            Some(ReplayReport { id: order.id.clone(), results: self.0.get(&order.id)?.1.lock().clone()? })
+        };
+        service.replays.iter().filter_map(ended).collect()
+    }
+}
+
+struct Run {
+    order: Replay,
+    processing: Processing,
+    subject: Option<Subject>,
+    handler: Arc<Handler>,
+    credentials: Arc<Credentials>,
+    stop: CancellationToken,
+}
+
+impl Run {
+    async fn all(&self) -> Vec<LetterResult> {
+        let mut results = Vec::new();
+        for letter in &self.order.letters {
+            let error = self.one(letter).await.err().map(|problem| problem.message);
+            info!(partition = self.order.hub_partition.id, letter, error, "replayed a dead letter");
+            results.push(LetterResult { letter: letter.clone(), error });
+        }
+        results
+    }
+
+    async fn one(&self, name: &str) -> Result<(), Problem> {
+        let (place, stopping) =
+            (&self.order.hub_partition, || Reason::Starting.because("the worker was stopping; try again"));
+        let source = self.processing.sources.iter().find(|source| source.name == place.input);
+        let source = source.filter(|_| !self.stop.is_cancelled()).ok_or_else(stopping)?;
+        let store = self.credentials.store(&self.processing.checkpoints).await?;
+        let shelf = Shelf::new(&store, &source.source);
+        let letter = DeadLetter::parse(&shelf.text(&place.id, name).await?)?;
+        let body = Envelope::new(&letter.source(), place).batch(&[letter.into_event()?], Some(&self.order.id));
+        // It may be an event that kills the handler, and no other should take the blame.
+        let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false };
+        match self.handler.call(body, manner, self.subject.as_ref(), &self.stop).await.ok_or_else(stopping)? {
+            Outcome::Done => {
+                shelf.remove(&place.id, name).await.map_err(|problem| problem.within("handled, but not removed"))
+            }
+            Outcome::NotListening => Err(Reason::HandlerNotListening.because("the handler is not listening")),
+            Outcome::Rejected(error) | Outcome::Busy(error, _) | Outcome::Failed(error) | Outcome::Lost(error) => {
+                Err(Reason::HandlerFailing.because(error.to_string()))
+            }
+        }
+    }
+}

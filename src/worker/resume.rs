@@ -1,0 +1,93 @@
+//! Where to start in a hub partition, and whether a position is still there. Pure.
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{Problem, Reason, StartAt},
+    azure::{PartitionInfo, Start},
+    event::Position,
+};
+
+/// The position to store when there is no checkpoint. `Latest` is resolved here, once.
+pub fn first_position(start_at: StartAt, partition: &PartitionInfo) -> Result<Position, Problem> {
+    match start_at {
+        StartAt::Earliest | StartAt::Time(_) => Ok(Position::start()),
+        StartAt::Latest => Ok(partition.last.clone()),
+        StartAt::Checkpoint => Err(Reason::CheckpointMissing.because(
+            "there is no checkpoint and startAt is Checkpoint; check the container and consumer group, or change startAt",
+        )),
+    }
+}
+
+pub fn start(start_at: StartAt, position: &Position) -> Start<'_> {
+    match start_at {
+        StartAt::Time(time) if position.is_start() => Start::At(time),
+        _ => Start::After(position),
+    }
+}
+
+/// The sequence number that a reader has to reach to be caught up.
+pub fn tail(start_at: StartAt, position: &Position, partition: &PartitionInfo) -> i64 {
+    let all_too_old = match start(start_at, position) {
+        Start::At(time) => partition.last.enqueued.is_some_and(|last| last < time),
+        Start::After(_) => false,
+    };
+    if partition.is_empty || all_too_old { -1 } else { partition.last.sequence }
+}
+
+/// Fails if reading on from `position` would skip events. A position beyond the hub's last figure is not a fault:
+/// those figures lag, and the hub itself refuses a position that it does not have.
+pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option<Timestamp>) -> Result<(), Problem> {
+    if position.enqueued.zip(hub_created).is_some_and(|(enqueued, created)| enqueued < created) {
+        return Err(Reason::PositionLost.because("the hub was made again after the checkpoint"));
+    }
+    if !position.is_start() && partition.first > position.sequence + 1 {
+        let first = position.sequence + 1;
+        return Err(Reason::PositionLost.because(format!("events from {first} on expired before they were read")));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn after(sequence: i64) -> Position {
+        Position { sequence, offset: format!("o{sequence}"), enqueued: Some(at(100)) }
+    }
+
+    fn holding(first: i64, last: i64) -> PartitionInfo {
+        PartitionInfo { first, last: after(last), is_empty: first > last }
+    }
+
+    #[test]
+    fn only_latest_starts_past_the_oldest_event() {
+        let partition = holding(5, 9);
+        assert_eq!(first_position(StartAt::Latest, &partition), Ok(after(9)));
+        assert_eq!(first_position(StartAt::Earliest, &partition), Ok(Position::start()));
+        assert_eq!(first_position(StartAt::Checkpoint, &partition).unwrap_err().reason, Reason::CheckpointMissing);
+    }
+
+    #[test]
+    fn nothing_to_read_means_caught_up() {
+        let start = Position::start();
+        assert_eq!(tail(StartAt::Earliest, &start, &holding(5, 9)), 9);
+        assert_eq!(tail(StartAt::Earliest, &start, &holding(10, 9)), -1);
+        assert_eq!(tail(StartAt::Time(at(101)), &start, &holding(5, 9)), -1);
+        assert_eq!(tail(StartAt::Time(at(101)), &after(6), &holding(5, 9)), 9);
+    }
+
+    #[test]
+    fn a_position_is_lost_to_retention_or_a_new_hub() {
+        let partition = holding(5, 9);
+        for fine in [Position::start(), after(4), after(12)] {
+            assert_eq!(check(&fine, &partition, Some(at(100))), Ok(()));
+        }
+        assert!(check(&after(3), &partition, None).unwrap_err().message.contains("from 4 on expired"));
+        assert!(check(&after(6), &partition, Some(at(101))).unwrap_err().message.contains("made again"));
+    }
+}

@@ -1,0 +1,280 @@
+//! Starts and stops readers to match an assignment, and says what they are doing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tokio::{
+    sync::watch,
+    task::{Id, JoinSet},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, error, info_span};
+
+use super::{
+    board::{Board, ReaderId, ReaderState, Seat},
+    handler::{self, Gate, Handler},
+    lifecycle::Lifecycles,
+    presence::Subject,
+    reader::{Job, Reader},
+    replay::Replays,
+};
+use crate::{
+    api::{Endpoint, HostedService, Problem, ReaderReport, Reason, Report, ServiceReport},
+    circuit::{Breaker, Mode},
+    clock,
+    credentials::Credentials,
+};
+
+/// Readers' news is gathered no more often than this. Stopping for a circuit does not wait for it.
+const NEWS_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Assignment {
+    pub generation: i64,
+    /// Each service, with its handler if the package has one for it.
+    pub services: Vec<(HostedService, Option<Endpoint>)>,
+}
+
+pub struct Supervisor {
+    credentials: Arc<Credentials>,
+    /// There is no operator.
+    alone: bool,
+    assignment: Assignment,
+    board: Arc<Board>,
+    jobs: BTreeMap<ReaderId, (Job, Arc<Handler>)>,
+    readers: JoinSet<()>,
+    reader_ids: HashMap<Id, ReaderId>,
+    gates: BTreeMap<String, Gate>,
+    /// By service.
+    handlers: BTreeMap<String, Arc<Handler>>,
+    lifecycles: Lifecycles,
+    replays: Replays,
+    ports: JoinSet<u16>,
+    watched_ports: BTreeSet<u16>,
+    open_ports: BTreeSet<u16>,
+}
+
+impl Supervisor {
+    pub fn new(credentials: Arc<Credentials>, alone: bool) -> Self {
+        Self {
+            credentials,
+            alone,
+            assignment: Assignment::default(),
+            board: Arc::default(),
+            jobs: BTreeMap::new(),
+            readers: JoinSet::new(),
+            reader_ids: HashMap::new(),
+            gates: BTreeMap::new(),
+            handlers: BTreeMap::new(),
+            lifecycles: Lifecycles::default(),
+            replays: Replays::default(),
+            ports: JoinSet::new(),
+            watched_ports: BTreeSet::new(),
+            open_ports: BTreeSet::new(),
+        }
+    }
+
+    /// Runs until `shutdown` has come and every reader has stopped. `reports` starts with an earlier process's
+    /// report, if there was one.
+    pub async fn run(
+        mut self,
+        mut assignments: watch::Receiver<Assignment>,
+        reports: watch::Sender<Report>,
+        shutdown: CancellationToken,
+    ) {
+        self.follow(assignments.borrow_and_update().clone());
+        self.restore(&reports.borrow());
+        let board = self.board.clone();
+        loop {
+            let (now, stopping) = (Timestamp::now(), shutdown.is_cancelled());
+            self.reconcile(now, stopping);
+            let report = Report {
+                stopped: stopping && self.readers.is_empty() && self.replays.are_over() && self.lifecycles.are_closed(),
+                ..self.report(now)
+            };
+            let stopped = report.stopped;
+            reports.send_if_modified(|old| std::mem::replace(old, report) != *old);
+            if stopped {
+                return;
+            }
+            let wake = board.state.lock().breakers.values().filter_map(|breaker| breaker.next_wake(now)).min();
+            let news = async {
+                clock::sleep_until(Some(Instant::now() + NEWS_INTERVAL)).await;
+                board.changed.notified().await;
+            };
+            tokio::select! {
+                Ok(()) = assignments.changed() => self.follow(assignments.borrow_and_update().clone()),
+                Some(ended) = self.readers.join_next_with_id() => self.on_reader_ended(ended).await,
+                Some(Ok(port)) = self.ports.join_next() => drop(self.open_ports.insert(port)),
+                () = shutdown.cancelled(), if !stopping => {}
+                () = clock::sleep_until(wake.map(clock::instant)) => {}
+                () = news => {}
+            }
+        }
+    }
+
+    fn follow(&mut self, assignment: Assignment) {
+        let mut circuits = BTreeMap::new();
+        for (service, endpoint) in &assignment.services {
+            if let Some(port) = endpoint.as_ref().map(|e| e.port).filter(|port| self.watched_ports.insert(*port)) {
+                self.ports.spawn(async move {
+                    handler::until_listening(port).await;
+                    port
+                });
+            }
+            if let Some(endpoint) =
+                endpoint.as_ref().filter(|e| self.handlers.get(&service.name).is_none_or(|known| known.endpoint != **e))
+            {
+                let gate = self.gates.entry(endpoint.code_package.clone()).or_default().clone();
+                self.handlers.insert(service.name.clone(), Arc::new(Handler::new(endpoint, gate)));
+            }
+            if let Some(view) = service.processing.as_ref().map(|processing| &processing.circuit) {
+                let (_, services) = circuits.entry(&view.name).or_insert((view, BTreeMap::new()));
+                services.insert(service.name.clone(), service.grants().count());
+            }
+        }
+        let (breakers, now) = (&mut self.board.state.lock().breakers, Timestamp::now());
+        breakers.retain(|name, _| circuits.contains_key(name));
+        for (name, (view, services)) in circuits {
+            let breaker = breakers.entry(name.clone()).or_insert_with(|| Breaker::new(view.clone(), self.alone, now));
+            breaker.follow(view, &services, now);
+        }
+        self.handlers.retain(|name, _| {
+            assignment.services.iter().any(|(service, endpoint)| service.name == *name && endpoint.is_some())
+        });
+        self.assignment = assignment;
+    }
+
+    fn restore(&self, earlier: &Report) {
+        for breaker in self.board.state.lock().breakers.values_mut() {
+            for service in &earlier.services {
+                service.calls.iter().for_each(|calls| breaker.restore(&service.name, calls));
+            }
+        }
+    }
+
+    fn wanted(&self, now: Timestamp) -> BTreeMap<ReaderId, (Job, Arc<Handler>)> {
+        let mut state = self.board.state.lock();
+        state.advance(now);
+        let mut wanted = BTreeMap::new();
+        for (service, _) in &self.assignment.services {
+            let (Some(processing), Some(handler)) = (&service.processing, self.handlers.get(&service.name)) else {
+                continue;
+            };
+            let circuit = &processing.circuit.name;
+            let mode = state.breakers.get(circuit).map_or(Mode::Pause, |breaker| breaker.mode(&service.name));
+            let grants = service.replicas.iter().flat_map(|replica| replica.grants.iter().map(move |g| (replica, g)));
+            for (replica, grant) in grants.filter(|_| mode != Mode::Pause) {
+                let name = &grant.hub_partition.input;
+                let Some(input) = processing.inputs.iter().find(|input| input.name == *name) else { continue };
+                let job = Job {
+                    grant: grant.clone(),
+                    subject: Subject { grant: Some(grant.clone()), partition: replica.partition.clone() },
+                    owner: processing.owner.clone(),
+                    input: input.clone(),
+                    source: processing.sources.iter().find(|known| known.name == *name).map(|k| k.source.clone()),
+                    checkpoints: processing.checkpoints.clone(),
+                    delivery: processing.delivery.clone(),
+                    circuit: circuit.clone(),
+                    mode,
+                };
+                let id = ReaderId { service: service.name.clone(), place: grant.hub_partition.clone() };
+                wanted.insert(id, (job, handler.clone()));
+            }
+        }
+        wanted
+    }
+
+    fn reconcile(&mut self, now: Timestamp, stopping: bool) {
+        let wanted = if stopping { BTreeMap::new() } else { self.wanted(now) };
+        for (id, reader) in &self.board.state.lock().readers {
+            let same = |(job, handler): &(Job, Arc<Handler>)| {
+                self.jobs.get(id).is_some_and(|running| running.0 == *job && Arc::ptr_eq(&running.1, handler))
+            };
+            if !wanted.get(id).is_some_and(same) {
+                reader.stop.cancel();
+            }
+        }
+        // A reader's successor starts only when it has ended.
+        for (id, (job, handler)) in wanted {
+            if !self.jobs.contains_key(&id) {
+                self.start(id, job, handler);
+            }
+        }
+
+        let services = self.assignment.services.iter().filter(|_| !stopping);
+        let hosted: Vec<_> =
+            services.filter_map(|(service, _)| Some((service, self.handlers.get(&service.name)?))).collect();
+        self.replays.follow(&hosted, &self.credentials, &self.board);
+        let reading = self.jobs.iter().map(|(id, (job, handler))| (id.service.as_str(), handler, job.subject.clone()));
+        self.lifecycles.follow(&hosted, reading, &self.board);
+    }
+
+    fn start(&mut self, id: ReaderId, job: Job, handler: Arc<Handler>) {
+        let stop = CancellationToken::new();
+        let intake = Some(Reason::Starting.because("connecting to the hub"));
+        let state =
+            ReaderState { circuit: job.circuit.clone(), mode: job.mode, stop: stop.clone(), intake, delivery: None };
+        self.board.state.lock().readers.insert(id.clone(), state);
+        let reader = Reader {
+            job: job.clone(),
+            seat: Seat { board: self.board.clone(), id: id.clone() },
+            handler: handler.clone(),
+            credentials: self.credentials.clone(),
+            stop,
+            store: parking_lot::Mutex::default(),
+        };
+        let span = info_span!("reader", service = id.service, input = id.place.input, partition = id.place.id);
+        let task = self.readers.spawn(Arc::new(reader).run().instrument(span));
+        self.reader_ids.insert(task.id(), id.clone());
+        self.jobs.insert(id, (job, handler));
+    }
+
+    async fn on_reader_ended(&mut self, ended: Result<(Id, ()), tokio::task::JoinError>) {
+        let task = match ended {
+            Ok((task, ())) => task,
+            Err(failure) => {
+                // The hub's client panics on some malformed answers. The reader starts again from its checkpoint.
+                error!("a reader failed and is started again");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                failure.id()
+            }
+        };
+        if let Some(id) = self.reader_ids.remove(&task) {
+            self.jobs.remove(&id);
+            self.board.state.lock().readers.remove(&id);
+        }
+    }
+
+    fn report(&self, now: Timestamp) -> Report {
+        let state = self.board.state.lock();
+        let mut services = BTreeMap::new();
+        for (service, endpoint) in &self.assignment.services {
+            let breaker = service.processing.as_ref().and_then(|p| state.breakers.get(&p.circuit.name));
+            let report = ServiceReport {
+                name: service.name.clone(),
+                listening: endpoint.as_ref().is_some_and(|endpoint| self.open_ports.contains(&endpoint.port)),
+                replays: self.replays.report(service),
+                calls: breaker.and_then(|breaker| breaker.report(&service.name, now)),
+                ..ServiceReport::default()
+            };
+            services.insert(service.name.clone(), report);
+        }
+        for ((id, reader), (job, _)) in state.readers.iter().zip(self.jobs.values()) {
+            let leaving = || ServiceReport { name: id.service.clone(), ..ServiceReport::default() };
+            let stall: Option<Problem> = reader.delivery.clone().or_else(|| reader.intake.clone());
+            let report = ReaderReport { grant: job.grant.clone(), stall };
+            services.entry(id.service.clone()).or_insert_with(leaving).readers.push(report);
+        }
+        self.lifecycles.amend(&mut services);
+        Report {
+            observed_generation: self.assignment.generation,
+            stopped: false,
+            services: services.into_values().collect(),
+        }
+    }
+}
