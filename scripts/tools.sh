@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the named tool sets below $PENSTOCK_CACHE, each at most once.
 #
-#   tools.sh [lint] [clients] [kind] [cluster] [azurite] [peers]
+#   tools.sh [lint] [clients] [kind] [cluster] [azurite] [peers] [browser]
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -72,6 +72,11 @@ for set in "$@"; do
       need_node
       once node-peers npm install --prefix "$PENSTOCK_CACHE/node-peers" --no-audit --no-fund @azure/event-hubs@6.0.4
       INPUTS=$(cksum <tests/peers/requirements.txt) once python python_env
+      ;;
+    browser)
+      need_node
+      has chromium || debian chromium
+      once playwright npm install --prefix "$PENSTOCK_CACHE/playwright" --no-audit --no-fund playwright-core@1.64.1
       ;;
     *) die "unknown tool set: $set" ;;
   esac

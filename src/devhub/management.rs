@@ -45,7 +45,7 @@ pub fn answer(node: &str, request: &Message, namespace: &Namespace, permits: &mu
         describe(namespace, name, property("partition"))
     };
     let (status, refusal, body) = match result() {
-        Ok(body) => (200, None, body),
+        Ok(body) => (if node == "$cbs" { 202 } else { 200 }, None, body),
         Err(refusal) => (if refusal.condition == Refusal::NOT_FOUND { 404 } else { 401 }, Some(refusal), Value::Null),
     };
     let description = refusal.as_ref().map_or("OK", |refusal| &refusal.description);

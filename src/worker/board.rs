@@ -81,23 +81,9 @@ impl Seat {
         self.board.changed.notify_one();
     }
 
-    fn replace_stall(&self, old: &mut Option<Problem>, new: Option<Problem>) {
-        let ReaderId { service, place } = &self.id;
-        match (&*old, &new) {
-            (old, Some(new)) if old.as_ref().map(|old| old.reason) != Some(new.reason) => {
-                warn!(service, input = place.input, partition = place.id, "{new}");
-            }
-            (Some(old), None) if old.reason != Reason::Starting => {
-                info!(service, input = place.input, partition = place.id, "no longer {}", old.reason);
-            }
-            _ => {}
-        }
-        *old = new;
-    }
-
     pub fn intake(&self, stall: Option<Problem>) {
         self.update(|reader, _| {
-            self.replace_stall(&mut reader.intake, stall);
+            replace_stall(&mut reader.intake, stall, |old, new| old == new);
             false
         });
     }
@@ -110,7 +96,8 @@ impl Seat {
             if reader.stop.is_cancelled() {
                 return false;
             }
-            self.replace_stall(&mut reader.delivery, stall);
+            // These quote the handler, which may say something else each time.
+            replace_stall(&mut reader.delivery, stall, |old, new| old.reason == new.reason);
             breaker.record_probe(service, place, probe_end);
             probe_end.is_some()
         });
@@ -134,4 +121,14 @@ impl Seat {
             true
         });
     }
+}
+
+/// Logs the new stall unless it is the `same` as the old.
+fn replace_stall(old: &mut Option<Problem>, new: Option<Problem>, same: fn(&Problem, &Problem) -> bool) {
+    match (&*old, &new) {
+        (old, Some(new)) if !old.as_ref().is_some_and(|old| same(old, new)) => warn!("{new}"),
+        (Some(old), None) if old.reason != Reason::Starting => info!("no longer {}", old.reason),
+        _ => {}
+    }
+    *old = new;
 }

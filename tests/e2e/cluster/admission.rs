@@ -1,0 +1,132 @@
+//! What the API server refuses, and what gets past it.
+
+use crate::support::{
+    Value,
+    cluster::{Site, kubectl},
+    json,
+    manifests::{self, input, object},
+    merged,
+    process::{attempt, penstock},
+};
+
+fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
+    let service = |changes| site.service("s", changes);
+    let with_input = |changes| service(json!({"inputs": [input("g", changes)]}));
+    let delivery = |changes| service(json!({"delivery": changes}));
+    let partitions = |changes| service(json!({"partitions": changes}));
+    let code = |changes| manifests::package("p", [merged(site.code("a", 80), &changes)]);
+    let kind = |changes| code(json!({"serviceTypes": [merged(json!({"name": "t", "port": 80}), &changes)]}));
+    let circuit = |spec| object("Circuit", "c", spec);
+    let mail = |changes| {
+        circuit(json!({"notices": {"mail": merged(json!({"host": "h", "from": "a@b", "to": ["a@b"]}), &changes)}}))
+    };
+    vec![
+        (service(json!({"instanceCount": -1})), "for one instance on every node write everyNode: true"),
+        (service(json!({"instanceCount": 1001})), "write 1000 or fewer"),
+        (service(json!({"everyNode": true, "instanceCount": 2})), "remove instanceCount"),
+        (service(json!({"checkpoints": null})), "a service with inputs needs checkpoints"),
+        (
+            service(json!({"inputs": [input("a", json!({})), input("b", json!({}))]})),
+            "give each input a different name",
+        ),
+        (service(json!({"checkpoints": {"container": "Check_points"}})), "write 3 to 63 lower-case letters"),
+        (service(json!({"checkpoints": {"interval": "1ms"}})), "write a duration from 100ms to 1h"),
+        (service(json!({"checkpoints": {"takeOverFrom": "old"}})), "write namespace/name"),
+        (with_input(json!({"startAt": "Yesterday"})), "write Earliest, Latest, Checkpoint or a time"),
+        (
+            with_input(json!({"key": {"field": "/a", "property": "b"}})),
+            "write exactly one of field, property and systemProperty",
+        ),
+        (with_input(json!({"key": {"field": "customer"}})), "write a JSON pointer"),
+        (delivery(json!({"maxBatchSize": 0})), "write a number from 1 to 10000"),
+        (delivery(json!({"timeout": "1d"})), "write a duration from 10ms to 1h"),
+        (delivery(json!({"maxConcurrency": 4})), "maxConcurrency needs ordering: Key"),
+        (delivery(json!({"ordering": "Key", "maxConcurrency": 0})), "write a number from 1 to 1024"),
+        (delivery(json!({"retry": {"maxAttempts": 0}})), "write a number from 1 to 100"),
+        (delivery(json!({"retry": {"backoff": "0s"}})), "write a duration from 1ms to 1h"),
+        (partitions(json!({"scheme": "Named"})), "names and scheme: Named go together"),
+        (partitions(json!({"scheme": "Named", "names": ["a", "a"]})), "write each name once"),
+        (partitions(json!({"count": 2})), "count and scheme: UniformInt64Range go together"),
+        (partitions(json!({"lowKey": 2})), "lowKey and highKey need scheme: UniformInt64Range"),
+        (partitions(json!({"scheme": "UniformInt64Range", "count": 0})), "write a count from 1 to 1024"),
+        (
+            partitions(json!({"scheme": "UniformInt64Range", "count": 4, "lowKey": "1", "highKey": 3})),
+            "at least count keys",
+        ),
+        (
+            manifests::package("p", [site.code("a", 80), merged(site.code("b", 81), &json!({"name": "a"}))]),
+            "give each code package a different name",
+        ),
+        (
+            manifests::package("p", [site.code("a", 80), merged(site.code("a", 81), &json!({"name": "b"}))]),
+            "register each service type in one code package only",
+        ),
+        (code(json!({"name": "penstock"})), "penstock is the worker's name"),
+        (
+            code(json!({"serviceTypes": [{"name": "t", "port": 1}, {"name": "t", "port": 2}]})),
+            "give each service type a different name",
+        ),
+        (kind(json!({"path": "events"})), "write a URL path that starts with a slash"),
+        (kind(json!({"lifecyclePath": "/a b"})), "write a URL path that starts with a slash"),
+        (circuit(json!({"failureThreshold": -1})), "write a number from 0 to 10000"),
+        (circuit(json!({"window": "2h"})), "write a duration from 1s to 1h"),
+        (circuit(json!({"recovery": {"after": "0s"}})), "write a duration from 1s to 23h"),
+        (circuit(json!({"notices": {"linkLifetime": "0s"}})), "write a duration from 1s to 168h"),
+        (
+            circuit(json!({"notices": {"webhook": {"headersSecretRef": {"name": "h"}}}})),
+            "write exactly one of url and urlSecretRef",
+        ),
+        (circuit(json!({"notices": {"webhook": {"url": "example.com"}}})), "write a URL that starts with https://"),
+        (mail(json!({"tls": "None", "credentialsSecretRef": {"name": "smtp"}})), "a password is not sent in the clear"),
+        (mail(json!({"from": "penstock"})), "write a mail address"),
+        (mail(json!({"to": ["on-call"]})), "write mail addresses"),
+    ]
+}
+
+#[test]
+fn each_rule_refuses_with_what_to_write_at_apply_and_in_penstock_run() {
+    let (site, file) = (Site::new(1), tempfile::NamedTempFile::new().unwrap());
+    let cases = invalid(&site);
+    for (object, message) in &cases {
+        let refusal =
+            kubectl(&site.namespace, &["apply", "--dry-run=server", "-f", "-"], &object.to_string()).unwrap_err();
+        assert!(refusal.contains(message), "{message}: {refusal}");
+        std::fs::write(&file, object.to_string()).unwrap();
+        let refusal = attempt(penstock().args(["run", "-f"]).arg(file.path()), "").unwrap_err();
+        assert!(refusal.contains(message), "penstock run: {message}: {refusal}");
+    }
+    for message in site
+        .kubectl("get crds -o jsonpath-as-json={..x-kubernetes-validations[*].message}")
+        .split('"')
+        .skip(1)
+        .step_by(2)
+    {
+        assert!(cases.iter().any(|(_, tested)| message.contains(tested)), "no case for: {message}");
+    }
+}
+
+#[test]
+fn an_object_that_cannot_be_read_stops_no_other() {
+    let site = Site::new(1);
+    let overflowing =
+        json!({"partitions": {"scheme": "UniformInt64Range", "count": 1, "lowKey": "99999999999999999999"}});
+    let huge = json!({"instanceCount": 1000, "partitions": {"scheme": "UniformInt64Range", "count": 1000}});
+    site.apply([site.service("bad", overflowing), site.service("huge", huge), site.service("good", json!({}))]);
+    assert!(site.shows("bad", "Ready", "InvalidSpec").contains("not a 64-bit integer"));
+    assert!(site.shows("huge", "Ready", "InvalidSpec").contains("1000000 replicas"));
+    site.is_ready("good");
+    site.patch("psvc/bad", json!({"partitions": {"lowKey": "-9223372036854775808", "highKey": i64::MAX}}));
+    site.is_ready("bad");
+}
+
+#[test]
+fn the_longest_names_work() {
+    let (site, long) = (Site::new(1), format!("9{}.x", "a".repeat(250)));
+    let partitions = json!({"scheme": "Named", "names": ["Zürich $(HOME)/".repeat(4)]});
+    let spec = json!({"packageName": long, "activationMode": "ExclusiveProcess", "partitions": partitions, "inputs": [input("g", json!({}))]});
+    site.apply([manifests::package(&long, [site.code("handler", 8080)]), site.service(&long, spec)]);
+    site.is_ready(&long);
+    site.shows(&long, "Reachable", "Reachable");
+    site.hub.send_orders(0..3);
+    site.downstream.gets_once(0..3);
+}

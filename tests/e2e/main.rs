@@ -1,0 +1,25 @@
+//! End-to-end tests of the `penstock` binary. `make test` starts what they need; `docs/development.md` says how to
+//! run a few of them.
+
+mod support;
+
+/// On Azurite, `penstock hub` and Microsoft's clients.
+mod local {
+    mod any_hub;
+    mod delivery;
+    mod faults;
+    mod hub;
+    mod run;
+}
+
+/// On three nodes, with the operator installed by Helm. Each test has a namespace of its own.
+mod cluster {
+    mod admission;
+    mod circuit;
+    mod conditions;
+    mod control_plane;
+    mod dead_letters;
+    mod hosting;
+    mod moves;
+    mod notices;
+}

@@ -1,0 +1,227 @@
+//! A namespace in the test cluster, with a hub, a container and a downstream on this machine.
+
+use std::{any::Any, collections::BTreeMap, process::Command};
+
+use nix::{sys::signal::Signal, unistd::Pid};
+use parking_lot::RwLock;
+
+use super::{
+    Value,
+    downstream::Downstream,
+    http,
+    hub::Hub,
+    items, json, manifests,
+    process::{attempt, penstock},
+    setting,
+    store::Store,
+    text, unique, until, until_eq,
+};
+
+/// Held for writing by tests that disturb the nodes or the operator.
+static CLUSTER: RwLock<()> = RwLock::new(());
+
+pub struct Site {
+    pub namespace: String,
+    pub hub: Hub,
+    pub store: Store,
+    pub downstream: Downstream,
+    _turn: Box<dyn Any>,
+}
+
+/// The address at which pods reach this machine.
+pub fn host() -> String {
+    format!("{}.0.1", setting("CLUSTER_NET"))
+}
+
+pub fn kubeconfig() -> String {
+    format!("{}/kubeconfig", setting("CLUSTER_STATE_DIR"))
+}
+
+pub fn kubectl(namespace: &str, args: &[&str], input: &str) -> Result<String, String> {
+    attempt(Command::new("kubectl").args(["--kubeconfig", &kubeconfig(), "-n", namespace]).args(args), input)
+}
+
+pub fn operator(line: &str) -> String {
+    kubectl("penstock", &words(line), "").unwrap()
+}
+
+pub fn scale_operator(replicas: usize) {
+    operator(&format!("scale deployment penstock --replicas={replicas}"));
+    until_eq("the operator's pods", replicas, || operator("get pods -o name").lines().count());
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+pub fn name(object: &Value) -> String {
+    text(&object["metadata"]["name"])
+}
+
+pub fn condition(object: &Value, type_: &str) -> Value {
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == type_)
+        .cloned()
+        .unwrap_or_default()
+}
+
+impl Site {
+    pub fn new(hub_partitions: usize) -> Self {
+        Self::start(hub_partitions, Box::new(CLUSTER.read()))
+    }
+
+    pub fn alone(hub_partitions: usize) -> Self {
+        Self::start(hub_partitions, Box::new(CLUSTER.write()))
+    }
+
+    fn start(hub_partitions: usize, turn: Box<dyn Any>) -> Self {
+        let hub = Hub::start(&host(), &["--hub", &format!("orders:{hub_partitions}")]);
+        let (store, downstream) = (Store::new("PENSTOCK_TEST_CLUSTER_STORAGE"), Downstream::start(&host()));
+        let site = Self { namespace: unique("test"), hub, store, downstream, _turn: turn };
+        let metadata = json!({"name": site.namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+        site.apply([
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+            site.secret(),
+            site.package(),
+        ]);
+        site
+    }
+
+    pub fn secret(&self) -> Value {
+        manifests::azure(&self.hub.connection(), &self.store.connection)
+    }
+
+    pub fn code(&self, name: &str, port: u16) -> Value {
+        manifests::code(name, port, &self.downstream.url())
+    }
+
+    pub fn package(&self) -> Value {
+        manifests::package("shop", [self.code("handler", 8080)])
+    }
+
+    pub fn service(&self, name: &str, changes: Value) -> Value {
+        manifests::service(name, &self.store.container, changes)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, line: &str) -> String {
+        kubectl(&self.namespace, &words(line), "").unwrap()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, objects: impl IntoIterator<Item = Value>) {
+        kubectl(&self.namespace, &["apply", "-f", "-"], &manifests::list(objects)).unwrap();
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, spec: Value) {
+        kubectl(&self.namespace, &["patch", object, "--type=merge", "-p", &json!({"spec": spec}).to_string()], "")
+            .unwrap();
+    }
+
+    pub fn get(&self, object: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get {object} --ignore-not-found -o json"))).unwrap_or_default()
+    }
+
+    pub fn all(&self, kind: &str) -> Vec<Value> {
+        items(&self.get(kind)["items"]).to_vec()
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = penstock();
+        command.env("KUBECONFIG", kubeconfig()).args(words(line)).args(["-n", &self.namespace]);
+        command
+    }
+
+    pub fn penstock(&self, line: &str) -> Result<String, String> {
+        attempt(&mut self.command(line), "")
+    }
+
+    /// Waits until a condition of the service's present generation has the reason, and returns its message.
+    #[track_caller]
+    pub fn shows(&self, service: &str, type_: &str, reason: &str) -> String {
+        let look = || {
+            let service = self.get(&format!("psvc/{service}"));
+            (condition(&service, type_), service["metadata"]["generation"].clone())
+        };
+        let holds = |(condition, generation): &(Value, Value)| {
+            condition["reason"] == reason && condition["observedGeneration"] == *generation
+        };
+        text(&until(&format!("{service} to show {reason}"), look, holds).0["message"])
+    }
+
+    #[track_caller]
+    pub fn is_ready(&self, service: &str) {
+        self.shows(service, "Ready", "Ready");
+    }
+
+    #[track_caller]
+    pub fn has_pods(&self, count: usize) -> Vec<Value> {
+        until_eq("the number of pods", count, || self.all("pods").len());
+        self.all("pods")
+    }
+
+    #[track_caller]
+    pub fn circuit_is(&self, name: &str, state: &str) -> Value {
+        until(
+            &format!("{name} to be {state}"),
+            || self.get(&format!("circuit/{name}"))["status"].clone(),
+            |status| status["state"] == state,
+        )
+    }
+
+    /// How many times each pod's containers have restarted.
+    pub fn restarts(&self) -> BTreeMap<String, u64> {
+        let count = |pod: &Value| {
+            let containers =
+                items(&pod["status"]["initContainerStatuses"]).iter().chain(items(&pod["status"]["containerStatuses"]));
+            (name(pod), containers.map(|container| container["restartCount"].as_u64().unwrap()).sum())
+        };
+        self.all("pods").iter().map(count).collect()
+    }
+
+    /// How many hub partitions each activation is granted, in rising order.
+    pub fn shares(&self) -> Vec<usize> {
+        let mut shares: Vec<_> = self
+            .all("activations")
+            .iter()
+            .map(|host| replicas(host).iter().map(|r| items(&r["grants"]).len()).sum())
+            .collect();
+        shares.sort_unstable();
+        shares
+    }
+
+    pub fn crash_handler(&self, pod: &str) {
+        let ip = text(&self.get(&format!("pod/{pod}"))["status"]["podIP"]);
+        http("POST", &format!("http://{ip}:8080/events"), r#"[{"data": {"crash": true}}]"#).unwrap_err();
+    }
+
+    /// The nodes are on this machine, and only that pod's worker has this argument.
+    pub fn kill_worker(&self, pod: &str) {
+        let found =
+            attempt(Command::new("pgrep").args(["-xf", &format!("/penstock worker --activation={pod}")]), "").unwrap();
+        nix::sys::signal::kill(Pid::from_raw(found.parse().unwrap()), Signal::SIGKILL).unwrap();
+    }
+}
+
+pub fn replicas(activation: &Value) -> Vec<&Value> {
+    items(&activation["spec"]["services"]).iter().flat_map(|service| items(&service["replicas"])).collect()
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let run = |namespace: &str, line: &str| kubectl(namespace, &words(line), "").unwrap_or_else(|error| error);
+        if std::thread::panicking() {
+            eprintln!("{}", run(&self.namespace, "get penstock,pods,events -o wide"));
+            eprintln!("{}", run(&self.namespace, "logs -l penstock.dev/package --tail=25 --prefix"));
+            let log = run("penstock", "logs deployment/penstock");
+            log.lines().filter(|line| line.contains(&self.namespace)).for_each(|line| eprintln!("{line}"));
+        }
+        // The workers stop while their hub and store are still there.
+        self.downstream.ledger().outage = None;
+        run(&self.namespace, "delete psvc --all");
+        run(&self.namespace, "wait --for=delete pods --all --timeout=70s");
+        run(&self.namespace, &format!("delete namespace {} --wait=false", self.namespace));
+    }
+}

@@ -1,0 +1,165 @@
+//! What stands behind the handler, or in for it: it answers as it is told, and keeps a ledger.
+//!
+//! An event with `"answer": 400` gets that status, and one with `"answer": "never"` none.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::State,
+    http::{HeaderMap, StatusCode, Uri},
+};
+use parking_lot::{Mutex, MutexGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{RUNTIME, Value, items, text, until};
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub time: Instant,
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: Value,
+    pub status: u16,
+}
+
+impl Call {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The answer to every call.
+    pub outage: Option<(u16, &'static str)>,
+    /// Events' own answers are ignored.
+    pub cured: bool,
+    pub delay: Duration,
+    pub calls: Vec<Call>,
+    in_flight: usize,
+    pub most_in_flight: usize,
+}
+
+pub struct Downstream {
+    pub address: SocketAddr,
+    ledger: Arc<Mutex<Ledger>>,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+async fn answer(
+    State(ledger): State<Arc<Mutex<Ledger>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> (StatusCode, &'static str) {
+    let body: Value = serde_json::from_slice(&body).unwrap();
+    let (own, outage, delay) = {
+        let ledger = &mut *ledger.lock();
+        ledger.in_flight += 1;
+        ledger.most_in_flight = ledger.most_in_flight.max(ledger.in_flight);
+        let own = items(&body).iter().find_map(|event| event["data"].get("answer")).filter(|_| !ledger.cured);
+        (own.cloned(), ledger.outage, ledger.delay)
+    };
+    let (status, message) = match (outage, own) {
+        (Some(outage), _) => outage,
+        (None, Some(Value::Number(status))) => (status.as_u64().unwrap() as u16, "poison"),
+        (None, Some(_)) => std::future::pending().await,
+        (None, None) => (200, ""),
+    };
+    ledger.lock().calls.push(Call { time: Instant::now(), path: uri.path().to_owned(), headers, body, status });
+    tokio::time::sleep(delay).await;
+    ledger.lock().in_flight -= 1;
+    (StatusCode::from_u16(status).unwrap(), message)
+}
+
+impl Downstream {
+    pub fn start(host: &str) -> Self {
+        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind((host, 0))).unwrap();
+        let (address, ledger) = (listener.local_addr().unwrap(), Arc::<Mutex<Ledger>>::default());
+        let routes =
+            Router::new().fallback(answer).layer(axum::extract::DefaultBodyLimit::disable()).with_state(ledger.clone());
+        Self {
+            address,
+            ledger,
+            _task: AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, routes).into_future())),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
+    }
+
+    fn each_handled<T>(&self, pick: impl Fn(&Value) -> T) -> Vec<T> {
+        self.ledger()
+            .calls
+            .iter()
+            .filter(|call| call.status == 200)
+            .flat_map(|call| items(&call.body))
+            .map(pick)
+            .collect()
+    }
+
+    /// The events that were answered with success, repeats included.
+    pub fn handled(&self) -> Vec<Value> {
+        self.each_handled(Value::clone)
+    }
+
+    pub fn numbers(&self) -> Vec<usize> {
+        self.each_handled(|event| event["data"]["n"].as_u64().unwrap() as usize)
+    }
+
+    pub fn failed_calls(&self) -> usize {
+        self.ledger().calls.iter().filter(|call| call.status != 200).count()
+    }
+
+    /// The pods that have handled events.
+    pub fn pods(&self) -> BTreeSet<String> {
+        let ledger = self.ledger();
+        let calls = ledger.calls.iter().filter(|call| call.status == 200 && call.body.is_array());
+        calls.map(|call| call.header("x-pod").to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn gets_at_least(&self, count: usize) {
+        until(&format!("{count} events"), || self.numbers().len(), |handled| *handled >= count);
+    }
+
+    /// Waits for exactly these events, and checks that none first came after a later one of its `scope`.
+    #[track_caller]
+    pub fn gets_by(&self, scope: &str, numbers: impl IntoIterator<Item = usize>) {
+        let wanted: BTreeSet<_> = numbers.into_iter().collect();
+        let missing = || wanted.difference(&self.numbers().into_iter().collect()).copied().collect::<Vec<_>>();
+        until("no event to be missing", missing, Vec::is_empty);
+        assert_eq!(self.numbers().into_iter().find(|n| !wanted.contains(n)), None, "an event came that should not");
+
+        let (mut seen, mut highest) = (BTreeSet::new(), BTreeMap::new());
+        let place = |event: &Value| (text(&event[scope]), text(&event["sequencenumber"]).parse::<i64>().unwrap());
+        for (lane, sequence) in self.each_handled(place).into_iter().filter(|place| seen.insert(place.clone())) {
+            let before = highest.insert(lane.clone(), sequence);
+            assert!(before < Some(sequence), "in {scope} {lane}, event {sequence} came after {before:?}");
+        }
+    }
+
+    #[track_caller]
+    pub fn gets(&self, numbers: impl IntoIterator<Item = usize>) {
+        self.gets_by("partitionid", numbers);
+    }
+
+    #[track_caller]
+    pub fn gets_once(&self, numbers: impl IntoIterator<Item = usize> + Clone) {
+        self.gets(numbers.clone());
+        assert_eq!(self.numbers().len(), numbers.into_iter().count(), "events were repeated");
+    }
+}

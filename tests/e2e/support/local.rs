@@ -1,0 +1,49 @@
+//! `penstock run` between a hub, a container and a handler.
+
+use tempfile::TempDir;
+
+use super::{
+    Value,
+    downstream::Downstream,
+    json, manifests,
+    process::{Daemon, penstock},
+    store::Store,
+};
+
+pub const LOOPBACK: &str = "127.0.0.1";
+
+pub struct Rig {
+    pub handler: Downstream,
+    pub store: Store,
+    pub secret: Value,
+    pub package: Value,
+    pub others: Vec<Value>,
+    folder: TempDir,
+}
+
+impl Rig {
+    pub fn new(hub_connection: &str) -> Self {
+        let (handler, store) = (Downstream::start(LOOPBACK), Store::new("PENSTOCK_TEST_STORAGE"));
+        let package = manifests::package("shop", [manifests::code("handler", handler.address.port(), "")]);
+        let secret = manifests::azure(hub_connection, &store.connection);
+        Self { handler, store, secret, package, others: Vec::new(), folder: TempDir::new().unwrap() }
+    }
+
+    /// Puts the example's handler in between, as a process that an event can kill.
+    pub fn with_process(mut self) -> Self {
+        let port = std::net::TcpListener::bind((LOOPBACK, 0)).unwrap().local_addr().unwrap().port();
+        let mut code = manifests::code("handler", port, &self.handler.url());
+        code["command"] = json!([std::path::Path::new(env!("CARGO_BIN_EXE_penstock")).with_file_name("examples/shop")]);
+        self.package = manifests::package("shop", [code]);
+        self
+    }
+
+    /// Runs the service `billing`.
+    pub fn run(&self, changes: Value) -> Daemon {
+        let objects =
+            [self.secret.clone(), self.package.clone(), manifests::service("billing", &self.store.container, changes)];
+        let file = self.folder.path().join(super::unique("manifests"));
+        std::fs::write(&file, manifests::list(objects.into_iter().chain(self.others.clone()))).unwrap();
+        Daemon::start(penstock().args(["run", "-f"]).arg(file))
+    }
+}

@@ -1,0 +1,66 @@
+//! A blob container, seen from outside.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use azure_storage::{CloudLocation, ConnectionString};
+use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
+use futures::TryStreamExt;
+
+use super::{RUNTIME, Value, setting, unique, until_eq};
+
+pub struct Store {
+    pub connection: String,
+    pub container: String,
+    client: ContainerClient,
+}
+
+impl Store {
+    /// A new container in the account that the environment variable names.
+    pub fn new(variable: &str) -> Self {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let (connection, container) = (setting(variable), unique("penstock-test"));
+        let parsed = ConnectionString::new(&connection).unwrap();
+        let account = parsed.account_name.unwrap().to_owned();
+        let location = match parsed.blob_endpoint {
+            Some(uri) => CloudLocation::Custom { account, uri: uri.trim_end_matches('/').to_owned() },
+            None => CloudLocation::Public { account },
+        };
+        let client =
+            ClientBuilder::with_location(location, parsed.storage_credentials().unwrap()).container_client(&container);
+        Self { connection, container, client }
+    }
+
+    /// Azurite's.
+    pub fn address(&self) -> SocketAddr {
+        self.connection.split("http://").nth(1).unwrap().split('/').next().unwrap().parse().unwrap()
+    }
+
+    /// The metadata of the blobs that have `part` in their names.
+    pub fn list(&self, part: &str) -> BTreeMap<String, BTreeMap<String, String>> {
+        let pages = self.client.list_blobs().include_metadata(true).into_stream().try_collect::<Vec<_>>();
+        let pages = RUNTIME.block_on(pages).unwrap_or_default();
+        let blobs = pages.iter().flat_map(|page| page.blobs.blobs()).filter(|blob| blob.name.contains(part));
+        blobs.map(|blob| (blob.name.clone(), blob.metadata.clone().into_iter().flatten().collect())).collect()
+    }
+
+    pub fn dead_letters(&self) -> Vec<Value> {
+        let read = |name: String| RUNTIME.block_on(self.client.blob_client(name).get_content()).unwrap();
+        self.list("/deadletter/").into_keys().map(|name| serde_json::from_slice(&read(name)).unwrap()).collect()
+    }
+
+    /// Waits until the checkpoints together lie behind this many events.
+    #[track_caller]
+    pub fn passes(&self, events: usize) {
+        let behind = |metadata: BTreeMap<String, String>| metadata["sequencenumber"].parse::<i64>().unwrap() + 1;
+        until_eq("the events checkpointed", events as i64, || {
+            self.list("/checkpoint/").into_values().map(behind).sum::<i64>()
+        });
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // A test that wrote nothing has no container.
+        let _ = RUNTIME.block_on(self.client.delete().into_future());
+    }
+}

@@ -1,0 +1,88 @@
+"""Microsoft's Python client, driven by the tests: peer.py ACTION JSON. It prints JSON lines."""
+
+import json
+import os
+import sys
+import threading
+from datetime import datetime
+
+from azure.eventhub import CloseReason, EventData, EventHubConsumerClient, EventHubProducerClient
+from azure.eventhub.extensions.checkpointstoreblob import BlobCheckpointStore
+
+action, options = sys.argv[1], json.loads(sys.argv[2])
+connection, hub = os.environ["HUB"], options["hub"]
+
+
+def say(**fields):
+    print(json.dumps(fields), flush=True)
+
+
+def send():
+    with EventHubProducerClient.from_connection_string(connection, eventhub_name=hub, retry_total=0) as producer:
+        batch = producer.create_batch(partition_key=options.get("key"), partition_id=options.get("partition"))
+        for body in options["bodies"]:
+            event = EventData(body * options.get("repeat", 1))
+            event.properties = options.get("properties")
+            batch.add(event)
+        producer.send_batch(batch)
+        say(partitions=producer.get_partition_ids())
+
+
+def receive():
+    """Ends after `count` events, or with the first error."""
+    store = None
+    if "container" in options:
+        store = BlobCheckpointStore.from_connection_string(os.environ["STORAGE"], options["container"])
+    consumer = EventHubConsumerClient.from_connection_string(
+        connection, options.get("group", "$Default"), eventhub_name=hub, checkpoint_store=store, retry_total=0
+    )
+    done, seen = threading.Event(), []
+
+    def on_event(context, event):
+        if done.is_set():
+            return
+        key = event.partition_key and event.partition_key.decode()
+        properties = {name.decode(): plain(value) for name, value in (event.properties or {}).items()}
+        say(
+            partition=context.partition_id,
+            sequence=event.sequence_number,
+            body=event.body_as_str(),
+            key=key,
+            properties=properties,
+        )
+        if store:
+            context.update_checkpoint(event)
+        seen.append(event)
+        if len(seen) == options["count"]:
+            done.set()
+
+    def on_error(_context, error):
+        if not done.is_set():
+            say(error=str(error))
+        done.set()
+
+    def on_close(_context, reason):
+        if reason == CloseReason.OWNERSHIP_LOST:
+            on_error(None, "ownership lost")
+
+    start = datetime.fromisoformat(options["time"]) if "time" in options else options.get("start", "-1")
+    settings = {
+        "on_error": on_error,
+        "on_partition_close": on_close,
+        "starting_position": start,
+        "partition_id": options.get("partition"),
+        "owner_level": options.get("epoch"),
+    }
+    threading.Thread(target=consumer.receive, args=(on_event,), kwargs=settings, daemon=True).start()
+    done.wait()
+    consumer.close()
+
+
+def plain(value):
+    return value.decode() if isinstance(value, bytes) else value
+
+
+try:
+    {"send": send, "receive": receive}[action]()
+except Exception as error:
+    say(error=str(error))
