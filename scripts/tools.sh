@@ -50,8 +50,8 @@ python_env() {
 for set in "$@"; do
   case $set in
     lint)
-      conda_set lint shellcheck=0.11 ruff=0.16
-      expose lint shellcheck ruff
+      conda_set lint shellcheck=0.11 ruff=0.16 mypy
+      expose lint shellcheck ruff mypy
       ;;
     clients)
       conda_set clients "kubernetes-client=$KUBERNETES" kubernetes-helm=4

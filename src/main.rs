@@ -17,6 +17,8 @@ mod kubernetes;
 mod local;
 mod operator;
 mod placement;
+#[cfg(test)]
+mod simulation;
 mod store;
 #[cfg(test)]
 mod testing;

@@ -6,8 +6,6 @@ mod dispatcher;
 mod lane;
 mod notes;
 #[cfg(test)]
-mod simulation;
-#[cfg(test)]
 mod tests;
 
 use std::{fmt, sync::Arc, time::Duration};

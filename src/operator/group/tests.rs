@@ -1,1 +1,166 @@
+//! Handover, as the plan sees it.
 
+use std::sync::Arc;
+
+use serde_json::{Value, from_value, json};
+
+use super::{
+    Timers,
+    nodes::Nodes,
+    observe::Seen,
+    plan,
+    read::Group,
+    resolve::{self, Inputs, Member},
+    status,
+};
+use crate::api::{Activation, PartitionedService};
+
+const NOW: i64 = 1000;
+
+fn time(second: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(second).unwrap()
+}
+
+/// An exclusive activation with a ready pod, whose worker reads what it is granted.
+struct Host {
+    activation: Value,
+    pod: Value,
+}
+
+fn grant(id: &str, epoch: i64) -> Value {
+    json!({"input": "in", "id": id, "epoch": epoch})
+}
+
+fn host(name: &str, ids: &[&str]) -> Host {
+    let grants: Vec<_> = ids.iter().map(|id| grant(id, 1)).collect();
+    let activation = json!({
+        "metadata": {"name": name, "uid": name, "generation": 1},
+        "spec": {
+            "application": "", "packageName": "", "activationId": name, "revision": "", "workerRevision": "",
+            "endpoints": [{"serviceType": "t", "codePackage": "c", "port": 1, "path": "/"}], "retiring": false, "releasing": [],
+            "services": [{"name": "s", "replicas": [{"partition": {"name": "0"}, "grants": grants}]}],
+        },
+        "status": {"report": {"observedGeneration": 1, "stopped": false, "services": [{"name": "s", "listening": true, "readers": grants}]}},
+    });
+    let worker = json!({"name": "penstock", "image": "", "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {}}});
+    let pod = json!({
+        "metadata": {"ownerReferences": [{"apiVersion": "", "kind": "", "name": name, "uid": name}]},
+        "spec": {"nodeName": name, "containers": []},
+        "status": {"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": time(0)}], "containerStatuses": [worker]},
+    });
+    Host { activation, pod }
+}
+
+fn group(hosts: &[Host], highest_epoch: i64, timers: &mut Timers) -> Group {
+    let secret = json!({"name": "azure", "key": "k"});
+    let service: PartitionedService = from_value(json!({"metadata": {"name": "s"}, "spec": {
+        "packageName": "p", "activationMode": "ExclusiveProcess", "instanceCount": hosts.len(),
+        "inputs": [{"name": "in", "eventHub": {"name": "h", "consumerGroup": "g", "connectionSecretRef": secret}}],
+    }}))
+    .unwrap();
+    let known = from_value(json!([{"name": "in", "source": "n/h/g", "hubPartitions": ["0", "1"]}])).unwrap();
+    let member = Member {
+        name: "s".to_owned(),
+        service: Arc::new(service),
+        resolved: Ok(resolve::Resolved { endpoint: None, circuit: None }),
+        inputs: Inputs { known, ..Inputs::default() },
+        may_grant: true,
+        highest_epoch,
+        elsewhere: Vec::new(),
+        commands: Vec::new(),
+    };
+    let see = |host: &Host| {
+        let activation: Activation = from_value(host.activation.clone()).unwrap();
+        Seen::new(
+            Arc::new(activation),
+            Some(Arc::new(from_value(host.pod.clone()).unwrap())),
+            &Nodes::default(),
+            timers,
+        )
+    };
+    let (key, package, revision, worker_revision, nodes, uncounted) = Default::default();
+    Group {
+        seen: hosts.iter().map(see).collect(),
+        members: vec![member],
+        may_upgrade: false,
+        key,
+        package,
+        revision,
+        worker_revision,
+        nodes,
+        uncounted,
+    }
+}
+
+/// Plans and applies. Returns each host's grants, and what it is releasing, as `id@epoch`.
+fn pass(hosts: &mut [Host], second: i64, highest_epoch: i64) -> Value {
+    let mut timers = Timers::new(time(second));
+    let group = group(hosts, highest_epoch, &mut timers);
+    let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::nil);
+    let show = |grant: &crate::api::Grant| format!("{}@{}", grant.hub_partition.id, grant.epoch);
+    let apply = |(host, draft): (&mut Host, &plan::Draft<'_>)| {
+        if draft.spec != draft.seen.activation.spec {
+            host.activation["spec"] = json!(draft.spec);
+            host.activation["metadata"]["generation"] = json!(draft.seen.activation.metadata.generation.unwrap() + 1);
+        }
+        let granted = draft.spec.services.iter().flat_map(|service| service.grants()).map(show);
+        json!(
+            granted
+                .chain(draft.spec.releasing.iter().map(|release| format!("releasing {}", show(&release.grant))))
+                .collect::<Vec<_>>()
+        )
+    };
+    hosts.iter_mut().zip(&plan.drafts).map(apply).collect()
+}
+
+#[test]
+fn a_hub_partition_is_granted_only_when_its_reader_has_let_go() {
+    let mut hosts = [host("a", &["0", "1"]), host("b", &[])];
+    let waiting = json!([["0@1", "releasing 1@1"], []]);
+    assert_eq!(pass(&mut hosts, NOW, 0), waiting);
+
+    // A report from before the order says nothing: that reader may be just about to start.
+    hosts[0].activation["status"]["report"]["services"][0]["readers"] = json!([grant("0", 1)]);
+    assert_eq!(pass(&mut hosts, NOW, 0), waiting);
+    hosts[0].activation["status"]["report"]["observedGeneration"] = json!(2);
+    assert_eq!(pass(&mut hosts, NOW, 0), json!([["0@1"], ["1@1000000"]]));
+}
+
+#[test]
+fn a_reader_that_does_not_let_go_is_replaced_at_its_deadline_with_an_epoch_above_all() {
+    let mut hosts = [host("a", &["0", "1"]), host("b", &[])];
+    pass(&mut hosts, NOW, 0);
+    assert_eq!(pass(&mut hosts, NOW + 59, 0), json!([["0@1", "releasing 1@1"], []]));
+    assert_eq!(pass(&mut hosts, NOW + 60, 5_000_000), json!([["0@1"], ["1@5000001"]]));
+}
+
+#[test]
+fn a_dead_worker_is_replaced_at_once_and_an_unready_pod_after_a_while() {
+    let mut hosts = [host("a", &["0"]), host("b", &["1"])];
+    hosts[0].pod["status"]["conditions"][0] =
+        json!({"type": "Ready", "status": "False", "lastTransitionTime": time(NOW)});
+    assert_eq!(pass(&mut hosts, NOW + 29, 0), json!([["0@1"], ["1@1"]]));
+    assert_eq!(pass(&mut hosts, NOW + 30, 0), json!([["releasing 0@1"], ["1@1"]]));
+
+    let mut hosts = [host("a", &["0"]), host("b", &["1"])];
+    hosts[0].pod["status"]["containerStatuses"][0]["state"] = json!({"terminated": {"exitCode": 137}});
+    assert_eq!(pass(&mut hosts, NOW, 0), json!([[], ["0@1000000", "1@1"]]));
+}
+
+#[test]
+fn a_stall_is_named_with_its_hub_partition() {
+    let mut hosts = [host("a", &["0"]), host("b", &["1"])];
+    let ready = |hosts: &[Host]| {
+        let mut timers = Timers::new(time(NOW));
+        let group = group(hosts, 0, &mut timers);
+        let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::nil);
+        let ready = status::status(&group, &group.members[0], &plan, status::Refused::default(), time(NOW))
+            .conditions
+            .remove(0);
+        format!("{} {}: {}", ready.status, ready.reason, ready.message)
+    };
+    assert_eq!(ready(&hosts), "True Ready: ");
+    hosts[1].activation["status"]["report"]["services"][0]["readers"][0]["stall"] =
+        json!({"reason": "Blocked", "message": "why"});
+    assert_eq!(ready(&hosts), "False Blocked: input in, hub partition 1: why");
+}

@@ -1,0 +1,26 @@
+# The scripts install what they need below ~/.cache/penstock, where builds are kept too.
+.PHONY: demo down test test-install bench generate images
+
+# KEEP=1 leaves it running.
+demo:
+	@scripts/demo.sh
+
+# Stops what a demo or a test has left running.
+down:
+	@bash -c 'source scripts/env.sh && source scripts/stage.sh && stop_stage'
+
+# ONLY="lint unit local cluster" chooses parts.
+test:
+	@scripts/test.sh $(ONLY)
+
+test-install:
+	@scripts/test-install.sh
+
+bench:
+	@scripts/bench.sh
+
+generate:
+	@scripts/generate.sh
+
+images:
+	@scripts/images.sh release

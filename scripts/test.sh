@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Runs the checks and the tests, installing what they need.
+#
+#   test.sh [lint] [unit] [local] [cluster]      by default all
+#
+# FILTER narrows the end-to-end tests by name.
+set -euo pipefail
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+# shellcheck source=scripts/stage.sh
+source scripts/stage.sh
+use_rust
+open_stage
+skipped=
+
+test_lint() {
+  scripts/tools.sh lint clients
+  cargo fmt --check
+  cargo clippy --locked --all-targets --test e2e -- --deny warnings
+  shellcheck --external-sources .ci/run scripts/*.sh scripts/demo/*.sh deploy/local/*.sh
+  ruff check --no-cache
+  ruff format --no-cache --check
+  mypy --strict --cache-dir /dev/null examples
+  helm lint --strict --kube-version 1.34.0 charts/penstock
+  scripts/generate.sh --check
+}
+
+test_unit() { cargo test --locked; }
+
+end_to_end() { cargo test --locked --test e2e -- --test-threads 3 "$1::${FILTER:-}"; }
+
+test_local() {
+  scripts/tools.sh azurite peers
+  build_binaries debug
+  [[ -n ${PENSTOCK_TEST_STORAGE:-} ]] || start_azurite azurite 127.0.0.1
+  PENSTOCK_TEST_STORAGE=${PENSTOCK_TEST_STORAGE:-$AZURITE} end_to_end local
+}
+
+test_cluster() {
+  skipped=$(local_cluster_obstacle)
+  [[ -z $skipped ]] || return 0
+  scripts/tools.sh peers browser
+  start_cluster debug
+  install_chart
+  kubectl apply --dry-run=server -f crds -f deploy/penstock.yaml >/dev/null 2>"$STAGE/apply.log" || die "$(<"$STAGE/apply.log")"
+  PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE end_to_end cluster
+}
+
+(($#)) || set -- lint unit local cluster
+for part in "$@"; do
+  declare -F "test_$part" >/dev/null || die "there is no part named $part"
+  step "$part"
+  "test_$part"
+done
+
+if [[ -n $skipped ]]; then
+  printf '\n%s\n' "********************************************************************************" >&2
+  echo "SKIPPED: every test of the operator. This machine cannot run the cluster: $skipped." >&2
+  echo "********************************************************************************" >&2
+  [[ ${CI:-} != true ]] || die "under CI=true a skip is a failure"
+fi
+step "passed in $SECONDS s: $*${skipped:+ (but cluster was skipped)}"
