@@ -33,6 +33,7 @@ pub struct Input {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(expecting = "write Earliest, Latest, Checkpoint or a time such as 2026-01-31T09:00:00Z")]
 pub enum StartAt {
     #[default]
     Earliest,

@@ -1,6 +1,7 @@
 //! Publishing to a hub.
 
-use azure_messaging_eventhubs::{EventDataBatchOptions, ProducerClient};
+use azure_core_amqp::{AmqpError, AmqpErrorKind, AmqpMessage, error::AmqpErrorCondition};
+use azure_messaging_eventhubs::{EventDataBatchOptions, EventHubsError, ProducerClient, SendMessageOptions};
 
 use super::{
     HubAccess,
@@ -49,17 +50,37 @@ impl Producer {
                     break;
                 }
             }
-            let count = batch.len();
-            if count > 0 {
-                self.client.send_batch(batch, None).await?;
+            match (batch.len(), bodies.first()) {
+                (0, Some(first)) => self.send_alone(route, first).await,
+                (count, _) => self.client.send_batch(batch, None).await.map(|()| count),
             }
-            Ok(count)
         };
         self.target.call(send).await
+    }
+
+    /// The SDK counts the first event of a batch twice, so one of over half the hub's limit fits none.
+    async fn send_alone(&self, route: &Route, body: &[u8]) -> Result<usize, EventHubsError> {
+        let (mut message, mut options) = (AmqpMessage::builder().with_body(vec![body.to_vec()]).build(), None);
+        match route {
+            Route::Any => {}
+            Route::Key(key) => message.add_message_annotation("x-opt-partition-key".into(), key.clone()),
+            Route::Partition(id) => options = Some(SendMessageOptions { partition_id: Some(id.clone()) }),
+        }
+        match self.client.send_message(message, options).await {
+            Err(error) if is_too_large(&error) => Ok(0),
+            result => result.map(|()| 1),
+        }
     }
 
     pub async fn close(self) {
         // Every batch has been acknowledged, so a failure here loses nothing.
         let _ = self.target.call(self.client.close()).await;
     }
+}
+
+fn is_too_large(error: &EventHubsError) -> bool {
+    let causes = std::iter::successors(std::error::Error::source(error), |error| (*error).source());
+    causes.filter_map(|cause| cause.downcast_ref::<AmqpError>()).any(|cause| {
+        matches!(cause.kind(), AmqpErrorKind::AmqpDescribedError(e) if e.condition == AmqpErrorCondition::LinkPayloadSizeExceeded)
+    })
 }

@@ -107,7 +107,8 @@ impl Lane {
 
     /// It holds only suspects, so that no round can come to a verdict.
     pub fn wants_witness(&self, rules: &Delivery) -> bool {
-        self.head_is_suspect(rules) && self.queue.back().is_some_and(|entry| entry.failed)
+        let ends = [self.queue.front(), self.queue.back()];
+        rules.on_failure == OnFailure::DeadLetter && ends.iter().all(|end| end.is_some_and(|entry| entry.failed))
     }
 
     fn head_is_suspect(&self, rules: &Delivery) -> bool {

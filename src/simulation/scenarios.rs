@@ -123,9 +123,9 @@ proptest! {
     #[test]
     fn the_promises_hold_and_the_stream_drains(mut scenario in scenarios()) {
         for events in &mut scenario.events {
-            events.extend((0..6).map(|n| Planned { arrives: 100 * SECOND, key: 10 + n, nature: Nature::Good }));
+            events.extend((0..6).map(|n| Planned { arrives: u64::from(n + 1) * 100 * SECOND, key: 10 + n, nature: Nature::Good }));
         }
-        let world = run(&scenario, 12 * HOUR);
+        let world = run(&scenario, 2 * HOUR);
         for (partition, events) in world.partitions.iter().zip(&scenario.events) {
             for sequence in partition.dead.keys().filter(|sequence| events[**sequence as usize].nature == Nature::Good) {
                 let in_an_outage = scenario.outages.iter().any(|(_, status)| *status == 500);

@@ -49,7 +49,11 @@ fn a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
     lease_renewals(3);
     assert_eq!(writes(), before);
 
-    let versions = || site.kubectl("get penstock,pods,roles,rolebindings,services,pdb -o jsonpath={..resourceVersion}");
+    let versions = || {
+        site.kubectl(
+            "get penstock,pods,roles,rolebindings,services,pdb -o jsonpath={.items[*].metadata.resourceVersion}",
+        )
+    };
     let (before, leader) = (versions(), lease("holderIdentity"));
     scale_operator(2);
     operator(&format!("delete pod {leader}"));
@@ -99,8 +103,18 @@ fn an_upgrade_gives_services_the_new_worker_one_after_another() {
     site.is_ready("b");
     let before: Vec<_> = site.all("pods").iter().map(name).collect();
     let upgrade = |value: &str| {
-        let args =
-            ["upgrade", "penstock", "charts/penstock", "-n", "penstock", "--wait", "--reset-values", "--set", value];
+        let args = [
+            "upgrade",
+            "penstock",
+            "charts/penstock",
+            "-n",
+            "penstock",
+            "--wait",
+            "--force-conflicts",
+            "--reset-values",
+            "--set",
+            value,
+        ];
         attempt(Command::new("helm").args(args).env("KUBECONFIG", kubeconfig()), "").unwrap();
     };
     upgrade("image.pullPolicy=Never");

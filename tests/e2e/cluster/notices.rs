@@ -31,7 +31,9 @@ fn the_mail_links_to_a_page_that_closes_the_circuit_once() {
     site.apply([object("Circuit", "orders-db", json!({"recovery": {"mode": "Manual"}, "notices": {"mail": mail}}))]);
     site.downstream.ledger().outage = Some((500, ANSWER));
     site.hub.send_orders(0..1200);
-    site.apply([site.service("orders", json!({"circuitName": "orders-db"}))]);
+    site.apply([
+        site.service("orders", json!({"circuitName": "orders-db", "delivery": {"retry": {"backoff": "10ms"}}}))
+    ]);
     let mail = |index: usize| until("a mail", || smtp.json_lines().get(index).cloned(), Option::is_some).unwrap();
 
     let first = mail(1);

@@ -150,6 +150,7 @@ fn send_names_a_bad_line_and_says_what_was_sent() {
     let refusal = send(&[], "1\n{oops\n3\n").unwrap_err();
     assert!(refusal.contains("line 2 is not JSON") && refusal.ends_with("1 events had been sent"), "{refusal}");
     assert!(send(&["--key-field", "/a"], "{}").unwrap_err().contains("line 1 has no /a"));
+    assert_eq!(send(&["--raw", "--key", "k"], &"x".repeat(1800)).unwrap(), "sent 1 to hub orders");
     assert!(send(&["--raw"], &"x".repeat(3000)).unwrap_err().contains("3000 bytes is too large"));
 
     let file = tempfile::NamedTempFile::new().unwrap();
