@@ -47,6 +47,11 @@ spec:
                 type: string
               application:
                 type: string
+              changed:
+                description: When the spec was first changed from one that the worker had seen.
+                format: date-time
+                nullable: true
+                type: string
               endpoints:
                 description: The service types of that revision. A guest has none, and no worker.
                 items:
@@ -256,6 +261,11 @@ spec:
                 description: The worker's report.
                 nullable: true
                 properties:
+                  listeningSince:
+                    description: When a handler last began to accept connections.
+                    format: date-time
+                    nullable: true
+                    type: string
                   observedGeneration:
                     description: The generation of the spec that the worker follows.
                     format: int64
@@ -376,6 +386,10 @@ spec:
                                 type: string
                               input:
                                 type: string
+                              settled:
+                                default: false
+                                description: A call has succeeded, or there was nothing to deliver.
+                                type: boolean
                               stall:
                                 description: Why events do not flow.
                                 nullable: true

@@ -87,5 +87,5 @@ load_images() {
 
 install_chart() {
   quietly "installing the chart" helm upgrade --install penstock charts/penstock \
-    --namespace penstock --create-namespace --wait --timeout 3m "$@"
+    --namespace penstock --create-namespace --wait --timeout 3m
 }

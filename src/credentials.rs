@@ -21,7 +21,7 @@ const DEADLINE: Duration = Duration::from_secs(3);
 enum Origin {
     /// Each use reads the Secret again, so that a rotated key is picked up. The values last read serve while the
     /// API server is away.
-    Cluster { api: Api<Secret>, last_read: Mutex<BTreeMap<SecretRef, String>> },
+    Cluster { api: Box<Api<Secret>>, last_read: Mutex<BTreeMap<SecretRef, String>> },
     /// Where there is no value for a storage account, a folder below `folder` stands in.
     Given { values: BTreeMap<SecretRef, String>, folder: PathBuf },
 }
@@ -34,7 +34,7 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn from_cluster(api: Api<Secret>) -> Self {
-        Self { origin: Origin::Cluster { api, last_read: Mutex::default() }, stores: Mutex::default() }
+        Self { origin: Origin::Cluster { api: Box::new(api), last_read: Mutex::default() }, stores: Mutex::default() }
     }
 
     pub fn given(values: BTreeMap<SecretRef, String>, folder: PathBuf) -> Self {

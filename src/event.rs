@@ -12,7 +12,7 @@ pub struct Position {
     pub sequence: i64,
     /// Opaque. Empty if the writer of a checkpoint gave none.
     pub offset: String,
-    /// When that event was enqueued, if known.
+    /// When that event was enqueued, if known. At the start: when the first one was.
     pub enqueued: Option<Timestamp>,
 }
 

@@ -39,6 +39,8 @@ pub struct ActivationSpec {
     pub pinned_to: Option<String>,
     /// The node that the pod was scheduled to.
     pub node: Option<String>,
+    /// When the spec was first changed from one that the worker had seen.
+    pub changed: Option<Timestamp>,
     /// The pod is being stopped and will not be made again.
     pub retiring: bool,
     /// What it hosts. A service without replicas is leaving.
@@ -221,6 +223,8 @@ pub struct Report {
     pub observed_generation: i64,
     /// The worker has let go of everything and is exiting.
     pub stopped: bool,
+    /// When a handler last began to accept connections.
+    pub listening_since: Option<Timestamp>,
     pub services: Vec<ServiceReport>,
 }
 
@@ -248,6 +252,9 @@ pub struct ServiceReport {
 pub struct ReaderReport {
     #[serde(flatten)]
     pub grant: Grant,
+    /// A call has succeeded, or there was nothing to deliver.
+    #[serde(default)]
+    pub settled: bool,
     /// Why events do not flow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall: Option<Problem>,
@@ -292,6 +299,11 @@ pub struct ProbeReport {
 impl Activation {
     pub fn report(&self) -> Option<&Report> {
         self.status.as_ref()?.report.as_ref()
+    }
+
+    /// Whether the worker has seen the spec as it is now.
+    pub fn is_followed(&self) -> bool {
+        self.report().map(|report| report.observed_generation) >= self.metadata.generation
     }
 
     pub fn report_on(&self, service: &str) -> Option<&ServiceReport> {

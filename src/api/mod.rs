@@ -1,5 +1,7 @@
 //! The resources of `penstock.dev/v1alpha1`. Doc comments on fields become `kubectl explain` text.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
+
 mod activation;
 mod circuit;
 mod command;

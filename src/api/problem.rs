@@ -28,6 +28,7 @@ pub enum Reason {
     CheckpointMissing,
     CheckpointUnreadable,
     PositionLost,
+    EventUnreadable,
     Fenced,
     Starting,
     Suspended,

@@ -149,7 +149,9 @@ impl Container {
         }
         match result {
             Ok(response) => Ok(Some(response.etag)),
-            Err(Refusal::Changed | Refusal::NoBlob) => Ok(None),
+            Err(Refusal::Changed) => Ok(None),
+            // Otherwise a gateway's 404 would pass for "it is there already".
+            Err(Refusal::NoBlob) if *precondition != Precondition::Absent => Ok(None),
             Err(refusal) => Err(self.problem(refusal)),
         }
     }

@@ -1,7 +1,10 @@
 //! Reading a hub. The SDK's own recovery is off, because it silently reattaches at the first start position, and
 //! every call has a deadline, because the SDK has none.
 
-use std::{error::Error, time::Duration};
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
 
 use azure_core_amqp::error::{AmqpError, AmqpErrorCondition, AmqpErrorKind};
 use azure_messaging_eventhubs::{
@@ -11,7 +14,7 @@ use azure_messaging_eventhubs::{
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 
-use super::{HubAccess, message, root_cause};
+use super::{HubAccess, message, pace, root_cause};
 use crate::{
     api::{Problem, Reason, one_line},
     event::{Event, Position},
@@ -19,7 +22,9 @@ use crate::{
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
-const PREFETCH: u32 = 200;
+/// The SDK renews the token of its links, but asks its questions with the first one, which lasts an hour.
+const LIFETIME: Duration = Duration::from_secs(45 * 60);
+const STALE_OFFSET: &str = "com.microsoft:georeplication:invalid-offset";
 
 /// Names a hub in messages, and turns the SDK's errors into problems.
 #[derive(Clone)]
@@ -52,6 +57,10 @@ impl Target {
             Reason::HubNotFound => format!("{hub}: {detail}; check the names of the hub and the consumer group"),
             Reason::Fenced => format!("{hub} has a reader with a higher epoch; stop other users of the consumer group"),
             Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
+            Reason::EventUnreadable => format!(
+                "the next event in {hub} is not valid AMQP, as with a list in a property; fix its producer, and \
+                 move the checkpoint past it"
+            ),
             _ => return self.unreachable(&detail),
         })
     }
@@ -59,11 +68,12 @@ impl Target {
 
 fn classify(error: &EventHubsError) -> (Reason, String) {
     let described = |error: &azure_core_amqp::AmqpDescribedError| {
-        let reason = match error.condition {
+        let reason = match &error.condition {
             AmqpErrorCondition::UnauthorizedAccess => Reason::HubUnauthorized,
             AmqpErrorCondition::NotFound => Reason::HubNotFound,
             AmqpErrorCondition::LinkStolen => Reason::Fenced,
             AmqpErrorCondition::ArgumentError => Reason::PositionLost,
+            AmqpErrorCondition::UnknownValue(name) if name == STALE_OFFSET => Reason::PositionLost,
             _ => Reason::HubUnreachable,
         };
         (reason, error.description.clone().unwrap_or_else(|| format!("{:?}", error.condition)))
@@ -78,6 +88,10 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
     let chain = std::iter::successors(error.source(), |error| (*error).source());
     let named = chain.filter_map(|error| error.downcast_ref::<AmqpError>()).find_map(|error| match error.kind() {
         AmqpErrorKind::AmqpDescribedError(error) => Some(described(error)),
+        // The error's type is that of a crate which the SDK does not export.
+        AmqpErrorKind::TransportImplementationError(cause) if format!("{cause:?}").starts_with("MessageDecode") => {
+            Some((Reason::EventUnreadable, String::new()))
+        }
         AmqpErrorKind::ManagementStatusCode(code, text) => {
             let reason = match u16::from(*code) {
                 401 | 403 => Reason::HubUnauthorized,
@@ -117,6 +131,8 @@ pub enum Start<'a> {
 pub struct Hub {
     client: ConsumerClient,
     target: Target,
+    namespace: String,
+    opened: Instant,
 }
 
 impl Hub {
@@ -129,15 +145,22 @@ impl Hub {
             builder = builder.with_custom_endpoint(endpoint.clone());
         }
         let client = target.call(builder.open_with_connection_string(&access.normalized, Some(hub))).await?;
-        Ok(Self { client, target })
+        Ok(Self { client, target, namespace: access.namespace.clone(), opened: Instant::now() })
+    }
+
+    /// Too old for `info` and `partition`.
+    pub fn is_old(&self) -> bool {
+        self.opened.elapsed() >= LIFETIME
     }
 
     pub async fn info(&self) -> Result<HubInfo, Problem> {
+        pace::turn(&self.namespace).await;
         let hub = self.target.call(self.client.get_eventhub_properties()).await?;
         Ok(HubInfo { partitions: hub.partition_ids, created: hub.created_on.and_then(message::timestamp) })
     }
 
     pub async fn partition(&self, id: &str) -> Result<PartitionInfo, Problem> {
+        pace::turn(&self.namespace).await;
         let info = self.target.call(self.client.get_partition_properties(id)).await?;
         let last = match info.last_enqueued_sequence_number {
             ..0 => Position::start(),
@@ -151,7 +174,7 @@ impl Hub {
     }
 
     /// The link is attached when its events are first awaited, so that is where a refusal shows.
-    pub async fn attach(&self, id: &str, start: Start<'_>, epoch: i64) -> Result<Link, Problem> {
+    pub async fn attach(&self, id: &str, start: Start<'_>, epoch: i64, prefetch: u32) -> Result<Link, Problem> {
         // The SDK puts the offset between quotes as it is.
         let usable = |offset: &str| !offset.is_empty() && offset != "-1" && !offset.contains(['\'', '@']);
         let (location, inclusive) = match start {
@@ -164,7 +187,7 @@ impl Hub {
         };
         let options = OpenReceiverOptions {
             owner_level: Some(epoch),
-            prefetch: Some(PREFETCH),
+            prefetch: Some(prefetch),
             start_position: Some(StartPosition { location, inclusive }),
             receive_timeout: None,
         };

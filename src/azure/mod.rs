@@ -7,6 +7,7 @@ mod blobs;
 mod connection_string;
 mod hub;
 mod message;
+mod pace;
 mod producer;
 
 pub use blobs::Container;

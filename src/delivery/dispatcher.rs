@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{
@@ -15,6 +15,7 @@ use crate::{
     event::{Event, Position},
 };
 
+const PROBE_REST: Duration = Duration::from_secs(60);
 const DEFAULT_CONCURRENCY: usize = 16;
 /// Body bytes held per hub partition. Rounds get more, because they must see past a run of poison.
 const READ_AHEAD_BYTES: usize = 4 << 20;
@@ -46,8 +47,15 @@ pub struct Dispatcher {
     /// The hub's last sequence number, when last asked.
     tail: Option<i64>,
     restored: Notes,
-    /// In a probe: how many more dead letters it may make. At zero the probe has failed.
-    probe: Option<u32>,
+    probe: Option<Probe>,
+}
+
+struct Probe {
+    allowance: u32,
+    /// How many more dead letters it may make.
+    left: u32,
+    /// It has failed, and calls again at this time: the circuit may be waiting for a hub partition that never reports.
+    resumes: Option<Instant>,
 }
 
 impl Dispatcher {
@@ -73,7 +81,7 @@ impl Dispatcher {
             last_read: from,
             tail: None,
             restored: notes,
-            probe,
+            probe: probe.map(|allowance| Probe { allowance, left: allowance, resumes: None }),
         }
     }
 
@@ -83,6 +91,21 @@ impl Dispatcher {
 
     fn caught_up(&self) -> bool {
         self.tail.is_some_and(|tail| self.last_read.sequence >= tail)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.unfinished.is_empty() && self.caught_up()
+    }
+
+    /// It has nothing left but suspects, which only a later event could judge.
+    pub fn holds_only_suspects(&self) -> bool {
+        let stuck = |lane: &Lane| lane.queue.is_empty() || lane.wants_witness(&self.rules) && !lane.is_calling();
+        self.condemned.is_empty() && self.lanes.iter().all(stuck)
+    }
+
+    /// For when it holds only suspects, no later event will come, and the hub no longer has them.
+    pub fn abandon(&mut self) {
+        self.condemned.extend(self.lanes.iter_mut().flat_map(Lane::abandon));
     }
 
     pub fn waiting(&self) -> usize {
@@ -104,7 +127,10 @@ impl Dispatcher {
         if sequence <= self.last_read.sequence {
             return;
         }
-        let before = std::mem::replace(&mut self.last_read, event.position());
+        let mut before = std::mem::replace(&mut self.last_read, event.position());
+        if before.is_start() {
+            before.enqueued = Some(event.enqueued);
+        }
         if self.restored.done.contains(sequence) {
             return;
         }
@@ -122,6 +148,7 @@ impl Dispatcher {
             error: self.restored.error.take_if(|_| failed),
         };
         self.unfinished.insert(sequence, Unfinished { before, key });
+        self.lanes[lane].parts.extend(self.restored.part.take().filter(|size| *size > 0));
         self.lanes[lane].push(entry, &self.rules, now);
     }
 
@@ -143,7 +170,7 @@ impl Dispatcher {
 
     /// The calls to make now. There are none while a dead letter waits to be written.
     pub fn next_calls(&mut self, now: Instant) -> Vec<Call> {
-        if !self.condemned.is_empty() || self.probe == Some(0) {
+        if !self.condemned.is_empty() || self.probe.as_ref().and_then(|probe| probe.resumes) > Some(now) {
             return Vec::new();
         }
         let call = |(lane, state): (usize, &mut Lane)| {
@@ -160,8 +187,11 @@ impl Dispatcher {
     pub fn finish(&mut self, lane: usize, outcome: Outcome, now: Instant) -> Option<Failure> {
         let context = Context { rules: &self.rules, now, caught_up: self.caught_up(), full: self.room() == 0 };
         let effects = self.lanes[lane].finish(outcome, context);
-        if let Some(allowance) = self.probe.as_mut().filter(|_| effects.done.is_empty()) {
-            *allowance = if effects.exhausted { 0 } else { allowance.saturating_sub(effects.condemned.len() as u32) };
+        if let Some(probe) = self.probe.as_mut().filter(|_| effects.done.is_empty()) {
+            probe.left = probe.left.saturating_sub(effects.condemned.len() as u32);
+            if effects.exhausted || probe.left == 0 {
+                (probe.left, probe.resumes) = (probe.allowance, Some(now + PROBE_REST));
+            }
         }
         effects.done.iter().for_each(|event| self.forget(event));
         self.condemned.extend(effects.condemned);
@@ -192,7 +222,8 @@ impl Dispatcher {
     }
 
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
-        self.lanes.iter().filter_map(|lane| lane.next_wake(now)).min()
+        let rest = self.probe.as_ref().and_then(|probe| probe.resumes).filter(|time| *time > now);
+        self.lanes.iter().filter_map(|lane| lane.next_wake(now)).chain(rest).min()
     }
 
     /// The stall of the oldest event that has one.
@@ -202,9 +233,9 @@ impl Dispatcher {
     }
 
     pub fn probe_end(&self) -> Option<ProbeEnd> {
-        match self.probe? {
-            _ if self.unfinished.is_empty() && self.caught_up() => Some(ProbeEnd::NoBacklog),
-            0 if self.condemned.is_empty() => Some(ProbeEnd::Failed),
+        match self.probe.as_ref()?.resumes {
+            _ if self.is_idle() => Some(ProbeEnd::NoBacklog),
+            Some(_) if self.condemned.is_empty() => Some(ProbeEnd::Failed),
             _ => None,
         }
     }
@@ -227,9 +258,13 @@ impl Dispatcher {
             }
             if entry.fragile {
                 notes.fragile.insert(sequence..=sequence);
-                notes.attempts.extend((entry.attempts > 0).then_some((sequence, entry.attempts)));
+            }
+            if entry.attempts > 0 && (entry.fragile || sequence == *oldest) {
+                notes.attempts.insert(sequence, entry.attempts);
             }
         }
+        let holds_oldest = |lane: &&Lane| lane.queue.front().is_some_and(|head| head.event.sequence == *oldest);
+        notes.part = self.lanes.iter().find(holds_oldest).and_then(|lane| lane.parts.last().copied());
         for condemned in &self.condemned {
             notes.failed.insert(condemned.event.sequence..=condemned.event.sequence);
         }

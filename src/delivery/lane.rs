@@ -19,6 +19,7 @@ pub const MAX_REACH: usize = 1024;
 const LONE_SUSPECT_LIMIT: Duration = Duration::from_secs(3600);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_CONNECT_WAIT: Duration = Duration::from_millis(500);
+const SHORT_PAUSE: Duration = Duration::from_secs(2);
 /// A shorter wait for the handler is ordinary back-pressure, not a stall.
 const BUSY_IS_A_STALL_AFTER: Duration = Duration::from_secs(2);
 
@@ -79,7 +80,7 @@ pub struct Context<'a> {
 pub struct Lane {
     pub queue: VecDeque<Entry>,
     /// The sizes of the parts of a split batch, the next one last.
-    parts: Vec<usize>,
+    pub parts: Vec<usize>,
     round: Option<Round>,
     /// The last round was given up because the handler asked for a pause.
     round_voided: bool,
@@ -155,6 +156,10 @@ impl Lane {
         self.queue.iter().take(limit).take_while(fits).count().max(1)
     }
 
+    pub fn abandon(&mut self) -> Vec<Condemned> {
+        std::mem::take(self).queue.into_iter().map(|entry| entry.condemn(Cause::Abandoned)).collect()
+    }
+
     /// The call was never made.
     pub fn withdraw(&mut self) {
         self.in_flight = None;
@@ -208,13 +213,6 @@ impl Lane {
     }
 
     fn pause(&mut self, answer: Option<CallError>, retry_after: Option<Duration>, context: Context<'_>) {
-        // An outage may end during the pause, and the next success would convict this round's events wrongly.
-        // A handler that is restarting after a fragile event is the exception, or a killer would never be convicted.
-        // Every other round may go on, so that a rate limit cannot prevent a verdict.
-        let cursor = self.cursor();
-        if cursor > 0 && !self.round_voided && (answer.is_some() || !self.queue[cursor - 1].fragile) {
-            (self.round, self.round_voided) = (None, true);
-        }
         let (since, count) = self.wait.take().map_or((context.now, 0), |wait| (wait.since, wait.count + 1));
         let backoff = backoff(context.rules, count);
         let delay = match (&answer, retry_after) {
@@ -222,6 +220,13 @@ impl Lane {
             (_, Some(asked)) if !asked.is_zero() => asked.min(MAX_RETRY_AFTER),
             _ => backoff,
         };
+        // An outage may end during the pause, and the next success would convict this round's events wrongly.
+        // A handler that is restarting after a fragile event is the exception, or a killer would never be convicted.
+        // Every other round may go on through short pauses, so that a rate limit cannot prevent a verdict.
+        let (cursor, long) = (self.cursor(), context.now + delay - since > SHORT_PAUSE);
+        if cursor > 0 && (long || !self.round_voided) && (answer.is_some() || !self.queue[cursor - 1].fragile) {
+            (self.round, self.round_voided) = (None, true);
+        }
         self.not_before = Some(context.now + delay);
         self.wait = Some(Wait { since, count, answer });
     }

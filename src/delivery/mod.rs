@@ -91,7 +91,7 @@ pub enum Cause {
     Rejected,
     /// It failed, and a later event succeeded.
     Convicted,
-    /// It failed for an hour with nothing behind it.
+    /// It failed with nothing behind it, for an hour or until the hub no longer had it.
     Abandoned,
     /// Someone skipped it.
     Skipped,

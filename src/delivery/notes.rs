@@ -19,7 +19,7 @@ pub struct Notes {
     /// In a call when the handler died: to be sent alone.
     #[serde(skip_serializing_if = "Sequences::is_empty")]
     pub fragile: Sequences,
-    /// Attempts used by fragile events.
+    /// Attempts used by fragile events, and by the oldest unfinished one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attempts: BTreeMap<i64, u32>,
     /// The last error of the oldest unfinished event, once it counts as a failure.
@@ -28,6 +28,9 @@ pub struct Notes {
     /// The failed calls of that event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u32>,
+    /// How many events to send with it, while a failing batch is being split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<usize>,
 }
 
 impl Notes {
@@ -53,6 +56,7 @@ impl Notes {
     pub fn skip(&mut self, head: i64) {
         self.done.insert(head..=head);
         self.failed.remove(head..=head);
+        self.attempts.remove(&head);
         (self.error, self.calls) = (None, None);
     }
 }

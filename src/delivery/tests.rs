@@ -78,7 +78,7 @@ fn rounds_start_at_the_oldest_suspect_reach_twice_as_far_and_count_each_event_on
     let mut bench = Bench::new(json!({"maxBatchSize": 1}), 20);
     assert_eq!(bench.calls(13, |_| status(500)).concat(), [0, 0, 0, 0, 1, 0, 1, 2, 0, 1, 2, 3, 4]);
     assert_eq!(bench.failures, [0, 1, 2, 3, 4]);
-    assert_eq!(bench.dispatcher.checkpoint().0, Position::start());
+    assert_eq!(bench.dispatcher.checkpoint().0.sequence, -1);
     assert_eq!(bench.calls(20, |_| status(200)).concat(), (0..20).collect::<Vec<_>>());
     assert_eq!(bench.dead, []);
 }
@@ -148,5 +148,52 @@ fn nothing_moves_while_a_dead_letter_is_unwritten() {
     dispatcher.next_calls(now);
     dispatcher.finish(0, status(400), now);
     assert!(dispatcher.next_calls(now).is_empty());
-    assert_eq!(dispatcher.checkpoint().0, Position::start());
+    assert_eq!(dispatcher.checkpoint().0.sequence, -1);
+}
+
+#[test]
+fn a_split_and_the_heads_attempts_go_on_after_a_restart() {
+    let (mut checkpoint, mut sizes) = ((Position::start(), Notes::default()), Vec::new());
+    for _ in 0..6 {
+        let mut bench = Bench::resume(json!({}), checkpoint, 8);
+        sizes.push(bench.call(poison(0, 500)).len());
+        checkpoint = bench.dispatcher.checkpoint();
+    }
+    assert_eq!((sizes, checkpoint.1.failing_head()), (vec![8, 4, 2, 1, 1, 1], Some(0)));
+}
+
+#[test]
+fn a_long_pause_always_voids_the_round() {
+    let mut bench = Bench::new(json!({"maxBatchSize": 1, "retry": {"maxAttempts": 1}}), 3);
+    let own_breaker = |call: &[i64]| match call {
+        [0] => status(500),
+        _ => Outcome::of_answer(503, String::new(), Some(Duration::from_secs(30))),
+    };
+    assert_eq!(bench.calls(5, own_breaker).concat(), [0, 0, 1, 0, 1]);
+    assert_eq!((bench.calls(3, |_| status(200)).concat(), bench.dead), (vec![0, 1, 2], vec![]));
+}
+
+#[test]
+fn a_failed_probe_calls_again_after_a_rest() {
+    let mut bench = Bench::new(json!({}), 0);
+    bench.dispatcher = Dispatcher::new(&Delivery::default(), None, Position::start(), Notes::default(), Some(16));
+    (0..9).for_each(|sequence| bench.dispatcher.push(event(sequence), bench.now));
+    bench.calls(5, |_| status(500));
+    let failed_at = bench.now;
+    assert_eq!(bench.dispatcher.probe_end(), Some(ProbeEnd::Failed));
+    assert_eq!((bench.call(|_| status(200)), bench.now - failed_at), (vec![0], Duration::from_secs(60)));
+}
+
+#[test]
+fn suspects_that_nothing_can_judge_can_be_abandoned() {
+    let mut bench = Bench::new(json!({"maxBatchSize": 1}), 2);
+    bench.calls(4, |_| status(500));
+    assert!(!bench.dispatcher.holds_only_suspects());
+    bench.call(|_| status(500));
+    assert!(bench.dispatcher.holds_only_suspects());
+    bench.dispatcher.abandon();
+    assert_eq!(
+        bench.dispatcher.next_dead_letter().map(|first| (first.event.sequence, first.cause)),
+        Some((0, Cause::Abandoned))
+    );
 }

@@ -60,6 +60,8 @@ pub enum Tag {
     Circuit(Key),
     Service(Key),
     Source(String),
+    /// A namespace and the key of a label.
+    Label(Key),
 }
 
 struct State<K> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use tracing::info;
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     world::World,
 };
 use crate::{
-    api::{Activation, Circuit, CircuitSpec, CircuitState, Conditions, PartitionedService},
+    api::{Activation, Circuit, CircuitSpec, CircuitState, Conditions, PartitionedService, names},
     circuit::{self, Evidence, outbox},
     clock,
 };
@@ -33,6 +34,14 @@ pub async fn reconcile(world: &World, key: Key) -> Outcome {
         }
         return Ok(None);
     };
+
+    // A default Circuit goes with its service only while nobody else has a stake in it.
+    let is_default = found.labels().get(names::MANAGED_BY).is_some_and(|manager| manager == names::MANAGER);
+    let adopted = found.metadata.generation > Some(1) || services.iter().any(|service| service.name_any() != key.name);
+    if is_default && adopted {
+        let patch = serde_json::json!({"metadata": {"ownerReferences": null, "labels": {names::MANAGED_BY: null}}});
+        return world.writer(&world.circuits).patch(&found, patch).await.map(|_| None);
+    }
 
     let hosts = |service: &Arc<PartitionedService>| world.activations.tagged(&Tag::Service(Key::of(&service.metadata)));
     let hosts: Vec<_> = services.iter().map(hosts).collect();

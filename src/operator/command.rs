@@ -146,7 +146,7 @@ async fn purge(shelf: &Shelf<'_>, partition: &str, letters: &[String]) -> Vec<Le
         letter: letter.clone(),
         error: shelf.remove(partition, letter).await.err().map(|problem| problem.message),
     };
-    stream::iter(letters).map(|letter| remove(letter)).buffered(8).collect().await
+    stream::iter(letters).map(remove).buffered(8).collect().await
 }
 
 async fn heads(store: &Store, known: &InputStatus, only: Option<&str>) -> Result<Vec<FailingHead>, Problem> {
@@ -220,7 +220,7 @@ async fn read_one(hub: &Hub, id: &str, sequence: i64, epoch: i64) -> Result<Even
         return Err(Error::Expired(sequence));
     }
     let before = Position { sequence: sequence.saturating_sub(1), offset: String::new(), enqueued: None };
-    let link = hub.attach(id, Start::After(&before), epoch).await?;
+    let link = hub.attach(id, Start::After(&before), epoch, 1).await?;
     let first = pin!(link.events()).next().await.transpose()?;
     first.filter(|event| event.sequence == sequence).ok_or(Error::Expired(sequence))
 }

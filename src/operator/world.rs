@@ -13,12 +13,13 @@ use parking_lot::Mutex;
 use super::{
     Settings,
     cache::{Cache, GroupKey, Key, Tag},
+    group::Turns,
     notice::{Post, Route},
     queue::Queue,
     survey::Survey,
     web::LinkKey,
 };
-use crate::api::{Activation, Circuit, Command, PartitionedService, ServicePackage};
+use crate::api::{Activation, Circuit, Command, PartitionedService, ServicePackage, names};
 
 pub struct World {
     pub client: Client,
@@ -41,8 +42,7 @@ pub struct World {
     pub surveys: Mutex<BTreeMap<Key, Survey>>,
     pub posts: Mutex<BTreeMap<Route, Post>>,
     pub link_key: LinkKey,
-    /// The one group that may replace its pods for a new worker image.
-    pub upgrading: Mutex<Option<GroupKey>>,
+    pub upgrades: Mutex<Turns>,
 
     pub group_queue: Queue<GroupKey>,
     pub circuit_queue: Queue<Key>,
@@ -64,7 +64,7 @@ impl World {
             commands: Cache::new(|command| {
                 vec![Tag::Service(Key::of(&command.metadata).beside(&command.spec.service))]
             }),
-            pods: Cache::new(untagged),
+            pods: Cache::new(pod_tags),
             nodes: Cache::new(untagged),
             accounts: Cache::new(untagged),
             roles: Cache::new(untagged),
@@ -74,7 +74,7 @@ impl World {
             surveys: Mutex::default(),
             posts: Mutex::default(),
             link_key: LinkKey::default(),
-            upgrading: Mutex::default(),
+            upgrades: Mutex::default(),
             group_queue: Queue::default(),
             circuit_queue: Queue::default(),
             survey_queue: Queue::default(),
@@ -129,6 +129,11 @@ pub fn owners(object: &impl ResourceExt) -> impl Iterator<Item = Key> {
 
 fn untagged<K>(_: &K) -> Vec<Tag> {
     Vec::new()
+}
+
+fn pod_tags(pod: &Pod) -> Vec<Tag> {
+    let (key, labels) = (Key::of(&pod.metadata), pod.labels().keys());
+    labels.filter(|label| names::is_hosting_label(label)).map(|label| Tag::Label(key.beside(label))).collect()
 }
 
 fn service_tags(service: &PartitionedService) -> Vec<Tag> {

@@ -83,7 +83,7 @@ fn fill(seats: &mut [Seat<'_>], slot: &Slot, count: Count, nodes: &[Node]) {
                 let phase = seat.host.map_or(Phase::Pending, |host| host.phase);
                 let has_it = seat.host.is_some_and(|host| host.replicas.contains(slot));
                 let load = seat.host.map_or(0, |host| host.replicas.difference(&seat.replicas).count());
-                (phase == Phase::Unschedulable, !has_it, phase < Phase::Scheduled, load + seat.replicas.len())
+                (phase == Phase::Unschedulable, !has_it, Reverse(phase.min(Phase::Ready)), load + seat.replicas.len())
             });
             chosen.truncate(count);
         }

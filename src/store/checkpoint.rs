@@ -46,14 +46,13 @@ impl Checkpoint {
         if let Some(version) = version.filter(|version| *version != i64::from(VERSION)) {
             return Err(unreadable(name, &format!("has format version {version}; run the release that wrote it")));
         }
+        let enqueued = text("penstockenqueued").and_then(|time| time.parse().ok());
         let position = match (number("sequencenumber")?, text("offset")) {
             (None, None) => None,
-            (Some(-1), None | Some("-1")) => Some(Position::start()),
-            (Some(sequence), offset) if (0..i64::MAX).contains(&sequence) => Some(Position {
-                sequence,
-                offset: offset.unwrap_or_default().to_owned(),
-                enqueued: text("penstockenqueued").and_then(|time| time.parse().ok()),
-            }),
+            (Some(-1), None | Some("-1")) => Some(Position { enqueued, ..Position::start() }),
+            (Some(sequence), offset) if (0..i64::MAX).contains(&sequence) => {
+                Some(Position { sequence, offset: offset.unwrap_or_default().to_owned(), enqueued })
+            }
             _ => return Err(unreadable(name, "has no usable sequencenumber; repair or delete the blob")),
         };
         let claim = match (version, text("penstockowner"), number("penstockepoch")?) {

@@ -28,6 +28,8 @@ pub struct ReaderState {
     pub intake: Option<Problem>,
     /// Why nothing goes to the handler or the store.
     pub delivery: Option<Problem>,
+    /// A call has succeeded, or there was nothing to deliver.
+    pub settled: bool,
 }
 
 #[derive(Default)]
@@ -88,10 +90,11 @@ impl Seat {
         });
     }
 
-    pub fn delivery(&self, stall: Option<Problem>, waiting: usize, probe_end: Option<ProbeEnd>) {
+    pub fn delivery(&self, stall: Option<Problem>, waiting: usize, probe_end: Option<ProbeEnd>, idle: bool) {
         let ReaderId { service, place } = &self.id;
         self.update(|reader, breaker| {
             let Some(breaker) = breaker else { return false };
+            reader.settled |= idle;
             breaker.record_waiting(service, place, waiting);
             if reader.stop.is_cancelled() {
                 return false;
@@ -107,6 +110,7 @@ impl Seat {
         let (ReaderId { service, place }, time) = (&self.id, Timestamp::now());
         self.update(|reader, breaker| {
             let Some(breaker) = breaker else { return false };
+            reader.settled |= succeeded;
             breaker.record_call(service, succeeded, time);
             let Some(Failure { sequence, error }) = failure else { return reader.mode != Mode::Run };
             breaker.record_failure(FailureRecord {

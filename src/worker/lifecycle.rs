@@ -17,7 +17,7 @@ use super::{
     presence::{Presence, Subject},
 };
 use crate::{
-    api::{HostedService, Problem, ReaderReport, Reason, ServiceReport, Span},
+    api::{Grant, HostedService, Problem, Reason, ServiceReport, Span},
     delivery::Outcome,
 };
 
@@ -77,7 +77,7 @@ impl Lifecycles {
         self.0.is_empty()
     }
 
-    /// A replica is not ready until it is open, and a hub partition is not let go until it is closed.
+    /// A replica is not ready until it is open.
     pub fn amend(&self, reports: &mut BTreeMap<String, ServiceReport>) {
         for Keeper { service, wanted, standing, .. } in &self.0 {
             let (wanted, standing) = (wanted.borrow(), standing.borrow());
@@ -92,12 +92,15 @@ impl Lifecycles {
                     reader.stall.clone_from(&standing.problem);
                 }
             }
-            for grant in standing.engaged.iter().filter_map(|subject| subject.grant.clone()) {
-                if !report.readers.iter().any(|reader| reader.grant == grant) {
-                    report.readers.push(ReaderReport { grant, stall: None });
-                }
-            }
         }
+    }
+
+    /// The hub partitions that are not let go until they are closed, by service.
+    pub fn engaged(&self) -> impl Iterator<Item = (String, Grant)> {
+        self.0.iter().flat_map(|Keeper { service, standing, .. }| {
+            let grants = standing.borrow().engaged.clone().into_iter().filter_map(|subject| subject.grant);
+            grants.map(|grant| (service.clone(), grant))
+        })
     }
 }
 

@@ -9,6 +9,7 @@ pub mod cluster;
 mod feed;
 mod handler;
 mod lifecycle;
+mod prefetch;
 mod presence;
 mod pump;
 mod reader;

@@ -102,7 +102,7 @@ impl<'a> Pump<'a> {
         feed: &mut AbortOnDropHandle<Option<Problem>>,
     ) -> Result<(), Problem> {
         let result = self.pump(items, feed).await;
-        self.reader.seat.delivery(None, 0, None);
+        self.reader.seat.delivery(None, 0, None, false);
         result
     }
 
@@ -111,11 +111,15 @@ impl<'a> Pump<'a> {
         mut items: mpsc::Receiver<Item>,
         feed: &mut AbortOnDropHandle<Option<Problem>>,
     ) -> Result<(), Problem> {
-        let (mut feed_end, mut give_up) = (None, None);
+        let (mut feed_end, mut give_up, mut drained) = (None, None, false);
         loop {
             let now = Instant::now();
             // What was read before the feed ended is still delivered: the hub may no longer have it.
-            let drained = feed_end.is_some() && items.is_empty() && self.dispatcher.waiting() == 0;
+            let spent = feed_end.as_ref().filter(|_| items.is_empty() && self.dispatcher.holds_only_suspects());
+            if spent.is_some_and(|problem: &Problem| problem.reason == Reason::PositionLost) {
+                self.dispatcher.abandon();
+            }
+            drained |= spent.is_some() && self.dispatcher.next_dead_letter().is_none();
             let stopping = self.reader.stop.is_cancelled() || drained;
             if !stopping {
                 self.start_calls(now);
@@ -125,7 +129,12 @@ impl<'a> Pump<'a> {
             self.start_checkpoint(now, settled && !self.burying);
             let stall = self.burial.problem.clone().or_else(|| self.dispatcher.stall(now));
             let stall = stall.or_else(|| self.saving.problem.clone());
-            self.reader.seat.delivery(stall, self.dispatcher.waiting(), self.dispatcher.probe_end());
+            self.reader.seat.delivery(
+                stall,
+                self.dispatcher.waiting(),
+                self.dispatcher.probe_end(),
+                self.dispatcher.is_idle(),
+            );
 
             if settled {
                 if self.work.is_empty() && self.save_by.is_none() && self.dispatcher.next_dead_letter().is_none() {
@@ -149,6 +158,7 @@ impl<'a> Pump<'a> {
                     if is_superseded(&problem) {
                         return Err(problem);
                     }
+                    self.reader.seat.intake(Some(problem.clone()));
                     feed_end = Some(problem);
                 }
                 () = self.reader.stop.cancelled(), if !stopping => {}
@@ -161,7 +171,7 @@ impl<'a> Pump<'a> {
         let (now, mut next) = (Instant::now(), Some(first));
         while let Some(item) = next {
             match item {
-                Item::Event(event) => {
+                Item::Event(event, _room) => {
                     self.dispatcher.push(event, now);
                     self.changed(now);
                 }
@@ -182,7 +192,7 @@ impl<'a> Pump<'a> {
             let body = self.envelope.batch(&call.events, None);
             let probe = reader.job.mode != Mode::Run;
             let manner = Manner { timeout: reader.job.delivery.timeout, alone: call.alone, probe };
-            let outcome = reader.handler.call(body, manner, Some(&reader.job.subject), &reader.stop);
+            let outcome = reader.handler.call(body, manner, &reader.job.subject, &reader.stop);
             self.work.push(outcome.map(move |outcome| Ended::Call(call.lane, outcome)).boxed());
             self.calls += 1;
         }

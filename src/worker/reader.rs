@@ -53,7 +53,9 @@ pub struct Backoff(u32);
 impl Backoff {
     pub fn next(&mut self) -> Duration {
         self.0 = self.0.saturating_add(1);
-        Duration::from_millis(50 << self.0.min(7)).min(Duration::from_secs(5))
+        // Readers that fail together must not all come back together.
+        let jitter = 1.0 - f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 1024.0;
+        Duration::from_millis(50 << self.0.min(7)).min(Duration::from_secs(5)).mul_f64(jitter)
     }
 }
 

@@ -13,17 +13,23 @@ use super::{
     presence::Subject,
 };
 use crate::{
-    api::{HostedService, LetterResult, Problem, Processing, Reason, Replay, ReplayReport},
+    api::{Grant, HostedService, LetterResult, Problem, Processing, Reason, Replay, ReplayReport},
     credentials::Credentials,
     delivery::Outcome,
     store::dead_letter::{DeadLetter, Shelf},
 };
 
-type Results = Arc<Mutex<Option<Vec<LetterResult>>>>;
+struct Running {
+    /// Dropped when the replay is no longer ordered.
+    guard: Option<DropGuard>,
+    results: Arc<Mutex<Option<Vec<LetterResult>>>>,
+    service: String,
+    grant: Grant,
+}
 
-/// By the command's uid. One that is no longer ordered loses its guard, and is kept until its call has ended.
+/// By the command's uid. One that is no longer ordered is kept until its call has ended.
 #[derive(Default)]
-pub struct Replays(BTreeMap<String, (Option<DropGuard>, Results)>);
+pub struct Replays(BTreeMap<String, Running>);
 
 impl Replays {
     pub fn follow(
@@ -32,29 +38,36 @@ impl Replays {
         credentials: &Arc<Credentials>,
         board: &Arc<Board>,
     ) {
-        self.0.retain(|id, (guard, results)| {
+        self.0.retain(|id, Running { guard, results, .. }| {
             guard.take_if(|_| !hosted.iter().any(|(service, _)| service.replays.iter().any(|order| order.id == *id)));
             guard.is_some() || results.lock().is_none()
         });
         for (service, handler) in hosted {
-            for order in service.replays.iter() {
-                let Some(processing) = service.processing.clone().filter(|_| !self.0.contains_key(&order.id)) else {
+            for order in &service.replays {
+                let holder = service.replicas.iter().find_map(|replica| {
+                    Some((replica.grants.iter().find(|grant| grant.hub_partition == order.hub_partition)?, replica))
+                });
+                let (Some((grant, replica)), Some(processing), false) =
+                    (holder, &service.processing, self.0.contains_key(&order.id))
+                else {
                     continue;
                 };
-                let subject = service.replicas.iter().find_map(|replica| {
-                    let grant = replica.grants.iter().find(|grant| grant.hub_partition == order.hub_partition)?;
-                    Some(Subject { grant: Some(grant.clone()), partition: replica.partition.clone() })
-                });
-                let (stop, results, board) = (CancellationToken::new(), Results::default(), board.clone());
-                self.0.insert(order.id.clone(), (Some(stop.clone().drop_guard()), results.clone()));
                 let run = Run {
                     order: order.clone(),
-                    processing,
-                    subject,
+                    processing: processing.clone(),
+                    subject: Subject { grant: Some(grant.clone()), partition: replica.partition.clone() },
                     handler: Arc::clone(handler),
                     credentials: credentials.clone(),
-                    stop,
+                    stop: CancellationToken::new(),
                 };
+                let (guard, results, board) = (Some(run.stop.clone().drop_guard()), Arc::default(), board.clone());
+                let running = Running {
+                    guard,
+                    results: Arc::clone(&results),
+                    service: service.name.clone(),
+                    grant: grant.clone(),
+                };
+                self.0.insert(order.id.clone(), running);
                 tokio::spawn(async move {
                     let ended = run.all().await;
                     *results.lock() = Some(ended);
@@ -68,9 +81,14 @@ impl Replays {
         self.0.is_empty()
     }
 
+    /// The hub partitions that are not let go until their replays have ended, by service.
+    pub fn engaged(&self) -> impl Iterator<Item = (String, Grant)> {
+        self.0.values().map(|running| (running.service.clone(), running.grant.clone()))
+    }
+
     pub fn report(&self, service: &HostedService) -> Vec<ReplayReport> {
         let ended = |order: &Replay| {
-            Some(ReplayReport { id: order.id.clone(), results: self.0.get(&order.id)?.1.lock().clone()? })
+            Some(ReplayReport { id: order.id.clone(), results: self.0.get(&order.id)?.results.lock().clone()? })
         };
         service.replays.iter().filter_map(ended).collect()
     }
@@ -79,7 +97,7 @@ impl Replays {
 struct Run {
     order: Replay,
     processing: Processing,
-    subject: Option<Subject>,
+    subject: Subject,
     handler: Arc<Handler>,
     credentials: Arc<Credentials>,
     stop: CancellationToken,
@@ -107,7 +125,7 @@ impl Run {
         let body = Envelope::new(&letter.source(), place).batch(&[letter.into_event()?], Some(&self.order.id));
         // It may be an event that kills the handler, and no other should take the blame.
         let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false };
-        match self.handler.call(body, manner, self.subject.as_ref(), &self.stop).await.ok_or_else(stopping)? {
+        match self.handler.call(body, manner, &self.subject, &self.stop).await.ok_or_else(stopping)? {
             Outcome::Done => {
                 shelf.remove(&place.id, name).await.map_err(|problem| problem.within("handled, but not removed"))
             }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     api::{Problem, Reason, StartAt},
     azure::{PartitionInfo, Start},
-    event::Position,
+    event::{Event, Position},
 };
 
 /// The position to store when there is no checkpoint. `Latest` is resolved here, once.
@@ -48,6 +48,14 @@ pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option
     Ok(())
 }
 
+/// At the start there is no sequence number to compare, but a checkpoint may know when its first event came.
+pub fn check_first(position: &Position, first: &Event) -> Result<(), Problem> {
+    match position.enqueued.filter(|expected| position.is_start() && first.enqueued > *expected) {
+        Some(_) => Err(Reason::PositionLost.because("the first events expired before they were handled")),
+        None => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -79,6 +87,17 @@ mod tests {
         assert_eq!(tail(StartAt::Earliest, &start, &holding(10, 9)), -1);
         assert_eq!(tail(StartAt::Time(at(101)), &start, &holding(5, 9)), -1);
         assert_eq!(tail(StartAt::Time(at(101)), &after(6), &holding(5, 9)), 9);
+    }
+
+    #[test]
+    fn a_checkpoint_at_the_start_knows_its_first_event() {
+        let (start, event) = (Position { enqueued: Some(at(100)), ..Position::start() }, |second| Event {
+            enqueued: at(second),
+            ..Event::default()
+        });
+        assert_eq!(check_first(&start, &event(100)), Ok(()));
+        assert_eq!(check_first(&start, &event(101)).unwrap_err().reason, Reason::PositionLost);
+        assert_eq!(check(&start, &holding(0, 9), Some(at(101))).unwrap_err().reason, Reason::PositionLost);
     }
 
     #[test]

@@ -55,7 +55,8 @@ pub struct Supervisor {
     replays: Replays,
     ports: JoinSet<u16>,
     watched_ports: BTreeSet<u16>,
-    open_ports: BTreeSet<u16>,
+    /// With the time at which each first accepted a connection.
+    open_ports: BTreeMap<u16, Timestamp>,
 }
 
 impl Supervisor {
@@ -74,7 +75,7 @@ impl Supervisor {
             replays: Replays::default(),
             ports: JoinSet::new(),
             watched_ports: BTreeSet::new(),
-            open_ports: BTreeSet::new(),
+            open_ports: BTreeMap::new(),
         }
     }
 
@@ -109,7 +110,7 @@ impl Supervisor {
             tokio::select! {
                 Ok(()) = assignments.changed() => self.follow(assignments.borrow_and_update().clone()),
                 Some(ended) = self.readers.join_next_with_id() => self.on_reader_ended(ended).await,
-                Some(Ok(port)) = self.ports.join_next() => drop(self.open_ports.insert(port)),
+                Some(Ok(port)) = self.ports.join_next() => { self.open_ports.insert(port, Timestamp::now()); }
                 () = shutdown.cancelled(), if !stopping => {}
                 () = clock::sleep_until(wake.map(clock::instant)) => {}
                 () = news => {}
@@ -217,8 +218,14 @@ impl Supervisor {
     fn start(&mut self, id: ReaderId, job: Job, handler: Arc<Handler>) {
         let stop = CancellationToken::new();
         let intake = Some(Reason::Starting.because("connecting to the hub"));
-        let state =
-            ReaderState { circuit: job.circuit.clone(), mode: job.mode, stop: stop.clone(), intake, delivery: None };
+        let state = ReaderState {
+            circuit: job.circuit.clone(),
+            mode: job.mode,
+            stop: stop.clone(),
+            intake,
+            delivery: None,
+            settled: false,
+        };
         self.board.state.lock().readers.insert(id.clone(), state);
         let reader = Reader {
             job: job.clone(),
@@ -257,7 +264,7 @@ impl Supervisor {
             let breaker = service.processing.as_ref().and_then(|p| state.breakers.get(&p.circuit.name));
             let report = ServiceReport {
                 name: service.name.clone(),
-                listening: endpoint.as_ref().is_some_and(|endpoint| self.open_ports.contains(&endpoint.port)),
+                listening: endpoint.as_ref().is_some_and(|endpoint| self.open_ports.contains_key(&endpoint.port)),
                 replays: self.replays.report(service),
                 calls: breaker.and_then(|breaker| breaker.report(&service.name, now)),
                 ..ServiceReport::default()
@@ -267,13 +274,22 @@ impl Supervisor {
         for ((id, reader), (job, _)) in state.readers.iter().zip(self.jobs.values()) {
             let leaving = || ServiceReport { name: id.service.clone(), ..ServiceReport::default() };
             let stall: Option<Problem> = reader.delivery.clone().or_else(|| reader.intake.clone());
-            let report = ReaderReport { grant: job.grant.clone(), stall };
+            let report = ReaderReport { grant: job.grant.clone(), settled: reader.settled, stall };
             services.entry(id.service.clone()).or_insert_with(leaving).readers.push(report);
         }
         self.lifecycles.amend(&mut services);
+        for (service, grant) in self.lifecycles.engaged().chain(self.replays.engaged()) {
+            let report = services
+                .entry(service.clone())
+                .or_insert_with(|| ServiceReport { name: service, ..ServiceReport::default() });
+            if !report.readers.iter().any(|reader| reader.grant == grant) {
+                report.readers.push(ReaderReport { grant, settled: false, stall: None });
+            }
+        }
         Report {
             observed_generation: self.assignment.generation,
             stopped: false,
+            listening_since: self.open_ports.values().max().copied(),
             services: services.into_values().collect(),
         }
     }

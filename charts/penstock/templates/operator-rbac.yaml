@@ -16,7 +16,8 @@ rules:
     verbs: [list, watch]
   - apiGroups: [penstock.dev]
     resources: [circuits]
-    verbs: [get, list, watch, create]
+    # Taking the owner off a default Circuit needs both patch and delete.
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [penstock.dev]
     resources: [activations]
     verbs: [get, list, watch, create, update, delete]

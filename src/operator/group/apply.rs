@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
 use super::{
+    observe::Seen,
     plan::{self, Draft, Plan},
     read::Group,
     resolve::Member,
@@ -21,7 +22,7 @@ use crate::{
     },
 };
 
-/// The first write that the API server refused for good. One refusal must not hold up the others.
+/// The first write that the API server refused. One refusal must not hold up the others.
 #[derive(Default)]
 pub struct Refusals(pub Option<Error>);
 
@@ -30,7 +31,7 @@ impl Refusals {
     fn note<T>(&mut self, result: Result<T, Error>) -> Result<bool, Error> {
         match result {
             Ok(_) => Ok(true),
-            Err(error @ Error::Refused { code: 400..=499, .. }) if !error.is_conflict() && !error.is_not_found() => {
+            Err(error @ Error::Refused { .. }) if !error.is_conflict() && !error.is_not_found() => {
                 self.0.get_or_insert(error);
                 Ok(false)
             }
@@ -114,23 +115,8 @@ async fn tend(
         Some(live) if draft.spec.retiring => {
             if live.metadata.deletion_timestamp.is_none() {
                 let grace = seen.activation.spec.grace().as_secs() as u32;
-                if refusals.note(pods.delete(live, Some(grace)).await)? && seen.ended && !seen.activation.spec.retiring
-                {
-                    let cause = if group.nodes.lost.contains(seen.node.as_deref().unwrap_or_default()) {
-                        "its node is lost"
-                    } else {
-                        "it or its handler has failed"
-                    };
-                    let news = News {
-                        warning: true,
-                        reason: "PodReplaced".to_owned(),
-                        note: format!("replacing pod {}: {cause}", seen.name),
-                    };
-                    for member in
-                        group.members.iter().filter(|member| seen.activation.spec.service(&member.name).is_some())
-                    {
-                        events::tell(world, kube::Resource::object_ref(&*member.service, &()), &news).await;
-                    }
+                if refusals.note(pods.delete(live, Some(grace)).await)? {
+                    announce_fault(world, group, seen).await;
                 }
             }
         }
@@ -156,6 +142,15 @@ async fn tend(
             .await?;
     }
     Ok(())
+}
+
+async fn announce_fault(world: &World, group: &Group, seen: &Seen) {
+    let Some(fault) = seen.fault else { return };
+    let news =
+        News { warning: true, reason: "PodReplaced".to_owned(), note: format!("replacing pod {}: {fault}", seen.name) };
+    for member in group.members.iter().filter(|member| seen.activation.spec.service(&member.name).is_some()) {
+        events::tell(world, member.service.object_ref(&()), &news).await;
+    }
 }
 
 async fn companions(

@@ -107,6 +107,10 @@ fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, Seat>, plan:
     let (name, elsewhere) = (&member.name, member.elsewhere.iter().map(|activation| &activation.spec));
     let after = plan.drafts.iter().map(|draft| &draft.spec).chain(elsewhere.clone());
     let mut taken: BTreeSet<_> = after.flat_map(|spec| holdings(spec, name)).map(|g| g.hub_partition.clone()).collect();
+    // An input that is being let go may be one of the present ones under its former name.
+    if taken.iter().any(|place| !member.inputs.known.iter().any(|input| input.name == place.input)) {
+        return;
+    }
     let before = plan.drafts.iter().map(|draft| &draft.seen.activation.spec).chain(elsewhere);
     let skips = member.commands.iter().filter(|command| command.spec.action == Action::Skip);
     let lent = skips.clone().filter_map(|skip| Some((skip.hub_partition()?, skip.status.as_ref()?.epoch?)));

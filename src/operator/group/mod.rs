@@ -6,17 +6,20 @@ mod grants;
 mod nodes;
 mod observe;
 mod plan;
+mod pod_view;
 mod read;
 mod resolve;
 mod status;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 pub use nodes::trim_node;
+pub use upgrade::Turns;
 
 use super::{
     cache::{GroupKey, Key},

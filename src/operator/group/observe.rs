@@ -3,13 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{Timers, nodes::Nodes};
+use super::{
+    Timers,
+    nodes::Nodes,
+    pod_view::{PodView, container_trouble, is_running},
+};
 use crate::{
     api::{
-        Activation, ActivationMode, HealthState, Problem, Reason, Release, ServiceReport, WORKER_CONTAINER, one_line,
+        Activation, Grant, HealthState, Problem, ReaderReport, Reason, Release, ServiceReport, WORKER_CONTAINER,
+        one_line,
     },
     placement::Phase,
 };
@@ -20,7 +25,8 @@ const PROOF: Duration = Duration::from_secs(5);
 const RECENT: Duration = Duration::from_secs(30);
 /// A pod keeps its hub partitions through this much unreadiness, so that a handler's restart moves nothing.
 const TOLERANCE: Duration = Duration::from_secs(30);
-const SLOW_START: Duration = Duration::from_secs(60);
+/// A worker that has not seen its spec for this long has lost the API server.
+const DEAF: Duration = Duration::from_secs(90);
 const SLOW_LISTEN: Duration = Duration::from_secs(10);
 /// A pod that fails at once is replaced no faster than this.
 const SHORTEST_LIFE: Duration = Duration::from_secs(5);
@@ -32,6 +38,8 @@ pub struct Seen {
     pub node: Option<String>,
     /// It has to be retired, whatever placement would like.
     pub ended: bool,
+    /// The fault for which it has to be.
+    pub fault: Option<&'static str>,
     /// Its worker reads nothing, or cannot be asked: what it holds may be taken at once.
     pub silent: bool,
     pub phase: Phase,
@@ -59,7 +67,7 @@ impl Seen {
         let born = activation.creation_timestamp().map_or(timers.now, |time| time.0);
         let node = pod.as_ref().and_then(|pod| pod.spec.as_ref()?.node_name.clone()).or_else(|| spec.node.clone());
         let lost = node.as_ref().is_some_and(|node| nodes.lost.contains(node));
-        let worker = view.containers().find(|container| container.name == WORKER_CONTAINER);
+        let worker = view.worker();
         let stopped = activation.report().is_some_and(|report| report.stopped);
         let silent = lost || view.has_ended() || spec.has_worker() && (stopped || !worker.is_some_and(is_running));
         let ready = view.condition("Ready");
@@ -71,12 +79,20 @@ impl Seen {
             && view
                 .containers()
                 .any(|code| code.name != WORKER_CONTAINER && code.restart_count > 0 && !is_running(code));
+        let behind = spec.changed.filter(|_| activation.report().is_some() && !activation.is_followed());
+        let fault = match () {
+            () if lost => Some("its node is lost"),
+            () if crashed => Some("its handler keeps dying on an event"),
+            () if view.has_ended() && timers.passed(born, SHORTEST_LIFE) => Some("it has ended"),
+            () if !silent && behind.is_some_and(|since| timers.passed(since, DEAF)) => {
+                Some("its worker does not hear the API server")
+            }
+            () => None,
+        };
         let ended = spec.retiring
             || activation.metadata.deletion_timestamp.is_some()
             || pod.as_ref().map_or(spec.node.is_some(), |pod| pod.metadata.deletion_timestamp.is_some())
-            || lost
-            || crashed
-            || view.has_ended() && timers.passed(born, SHORTEST_LIFE);
+            || fault.is_some();
 
         let mut seen = Self {
             name: activation.name_any(),
@@ -91,6 +107,7 @@ impl Seen {
             pod: pod.clone(),
             node,
             ended,
+            fault,
             silent,
             running,
         };
@@ -140,8 +157,29 @@ impl Seen {
             .or_else(|| self.health.clone().filter(|health| health.reason == Reason::HealthError))
             .or_else(|| self.activation.report()?.services.iter().find_map(rejecting));
         if !serving.is_empty() {
-            let proven = deaf.is_empty() && self.failing.is_none() && timers.passed(since, PROOF);
+            let listening = self.activation.report().and_then(|report| report.listening_since);
+            let tried =
+                serving.iter().all(|service| service.grants().all(|grant| self.has_tried(&service.name, grant)));
+            let since = listening.map_or(since, |listening| listening.max(since));
+            let proven = deaf.is_empty() && tried && self.failing.is_none() && timers.passed(since, PROOF);
             self.phase = if proven { Phase::Proven } else { Phase::Ready };
+        }
+    }
+
+    /// Whether there is nothing more to wait for from that reader. A fault of the hub or the store is not the pod's.
+    fn has_tried(&self, service: &str, grant: &Grant) -> bool {
+        let mut readers = self.activation.report_on(service).into_iter().flat_map(|report| &report.readers);
+        let stalled =
+            |reader: &ReaderReport| reader.stall.as_ref().is_some_and(|stall| stall.reason != Reason::Starting);
+        readers.any(|reader| reader.grant == *grant && (reader.settled || stalled(reader)))
+    }
+
+    /// Whether it has been ready, as far as that can be told afterwards.
+    pub fn has_served(&self) -> bool {
+        let mut containers = PodView(self.pod.as_deref()).containers();
+        match self.activation.report() {
+            Some(report) => report.listening_since.is_some(),
+            None => !self.activation.spec.has_worker() && containers.any(is_running),
         }
     }
 
@@ -152,10 +190,8 @@ impl Seen {
     }
 
     pub fn has_let_go(&self, release: &Release) -> bool {
-        let current =
-            self.activation.report().map(|report| report.observed_generation) >= self.activation.metadata.generation;
         let mut readers = self.activation.report_on(&release.service).into_iter().flat_map(|report| &report.readers);
-        self.silent || current && !readers.any(|reader| reader.grant == release.grant)
+        self.silent || self.activation.is_followed() && !readers.any(|reader| reader.grant == release.grant)
     }
 
     /// What `kubectl get activations` shows.
@@ -185,72 +221,4 @@ fn health(activation: &Activation, timers: &mut Timers) -> Option<Problem> {
         one_line(property),
         one_line(&worst.description)
     )))
-}
-
-fn is_running(container: &ContainerStatus) -> bool {
-    container.state.as_ref().is_some_and(|state| state.running.is_some())
-}
-
-fn container_trouble(container: &ContainerStatus) -> Option<String> {
-    let (name, state) = (&container.name, container.state.as_ref()?);
-    let reason = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
-    let last = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref());
-    match (reason, last.filter(|_| state.running.is_none())) {
-        (Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName"), _) => {
-            Some(format!("container {name} cannot pull image {}; check its name and the pull secrets", container.image))
-        }
-        (Some("CrashLoopBackOff") | None, Some(last)) => {
-            let how = last.reason.as_deref().unwrap_or("ended");
-            Some(format!("container {name} exits with code {} ({how}); see its log", last.exit_code))
-        }
-        (None | Some("ContainerCreating" | "PodInitializing"), _) => None,
-        (Some(reason), _) => {
-            let message = state.waiting.as_ref().and_then(|waiting| waiting.message.as_deref()).unwrap_or(reason);
-            Some(format!("container {name} cannot start ({}); correct the package", one_line(message)))
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct PodView<'a>(Option<&'a Pod>);
-
-impl<'a> PodView<'a> {
-    fn containers(self) -> impl Iterator<Item = &'a ContainerStatus> {
-        let status = self.0.and_then(|pod| pod.status.as_ref());
-        status.into_iter().flat_map(|s| s.init_container_statuses.iter().chain(&s.container_statuses).flatten())
-    }
-
-    fn condition(self, type_: &str) -> Option<&'a PodCondition> {
-        self.0?.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == type_)
-    }
-
-    fn has_ended(self) -> bool {
-        matches!(self.0.and_then(|pod| pod.status.as_ref()?.phase.as_deref()), Some("Failed" | "Succeeded"))
-    }
-
-    fn problem(self, mode: ActivationMode, unready_since: Option<Timestamp>, timers: &mut Timers) -> Option<Problem> {
-        let (status, since) = (self.0?.status.as_ref()?, unready_since?);
-        if let Some(refused) = self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False") {
-            let why = refused.message.as_deref().unwrap_or_default().split(" preemption:").next().unwrap_or_default();
-            let rule = match mode {
-                ActivationMode::SharedProcess => "a shared service has one pod per node at most, so ",
-                ActivationMode::ExclusiveProcess => "",
-            };
-            let why = one_line(why.split(" no new claims").next().unwrap_or_default().trim_end_matches('.'));
-            return Some(Reason::Unschedulable.because(format!("{why}; {rule}add nodes or ask for less")));
-        }
-        let message = if self.has_ended() {
-            format!(
-                "it has ended ({}); it is replaced",
-                one_line(status.message.as_deref().unwrap_or("no cause given"))
-            )
-        } else if let Some(trouble) = self.containers().find_map(container_trouble) {
-            trouble
-        } else if timers.passed(since, SLOW_START) {
-            "it does not become ready; see its probes and volumes with kubectl describe pod".to_owned()
-        } else {
-            return None;
-        };
-        Some(Reason::PodFailing.because(message))
-    }
 }

@@ -12,7 +12,7 @@ use super::{Timers, grants, observe::Seen, read::Group};
 use crate::{
     api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, Replica, names},
     operator::{build, cache::Key},
-    placement::{self, Host, NewHost, Slot},
+    placement::{self, Host, NewHost, Phase, Slot},
 };
 
 /// A pass makes no more than this, so that status keeps up with a large service.
@@ -46,7 +46,7 @@ impl Draft<'_> {
 
 pub fn plan<'a>(group: &'a Group, timers: &mut Timers, random: &mut impl FnMut() -> Uuid) -> Plan<'a> {
     let demands: Vec<_> = group.members.iter().filter_map(|member| member.demand()).collect();
-    let hosts: Vec<_> = group.seen.iter().filter(|seen| !seen.ended).map(|seen| host(group, seen)).collect();
+    let hosts = hosts(group);
     let placement = placement::place(&demands, &group.nodes.eligible, &hosts);
     let catalogue = Catalogue::new(group);
 
@@ -64,8 +64,34 @@ pub fn plan<'a>(group: &'a Group, timers: &mut Timers, random: &mut impl FnMut()
     let create = placement.create.iter().take(NEW_PER_PASS).map(|new| activation(group, &catalogue, new, random()));
     let mut plan = Plan { drafts: group.seen.iter().map(draft).collect(), create: create.collect(), ..Plan::default() };
     grants::regrant(group, &mut plan, timers);
-    plan.drafts.iter_mut().for_each(|draft| keep_leavers(group, draft));
+    for draft in &mut plan.drafts {
+        keep_leavers(group, draft);
+        let old = &draft.seen.activation;
+        if draft.spec != old.spec && old.is_followed() {
+            draft.spec.changed = Some(timers.now);
+        }
+    }
     plan
+}
+
+fn hosts(group: &Group) -> Vec<Host> {
+    let live = || group.seen.iter().filter(|seen| !seen.ended);
+    let mut hosts: Vec<_> = live().map(|seen| host(group, seen)).collect();
+    let halted = live().zip(&hosts).any(|(seen, host)| !host.outdated && group.trouble(seen).is_some());
+    let handing_over = live().any(|seen| !seen.activation.spec.releasing.is_empty());
+    for (seen, host) in live().zip(&mut hosts) {
+        if host.outdated && seen.has_served() && (seen.tolerated || halted) {
+            // It would be rebuilt at once, from a revision that may be worse.
+            host.phase = host.phase.max(Phase::Ready);
+        } else if !host.outdated
+            && handing_over
+            && seen.activation.spec.services.iter().all(|s| s.grants().next().is_none())
+        {
+            // It has yet to be given the events by which to judge it.
+            host.phase = host.phase.min(Phase::Ready);
+        }
+    }
+    hosts
 }
 
 fn host(group: &Group, seen: &Seen) -> Host {
@@ -83,7 +109,8 @@ fn host(group: &Group, seen: &Seen) -> Host {
         node: seen.node.clone().or_else(|| spec.pinned_to.clone()),
         phase: seen.phase,
         outdated: spec.revision != group.revision
-            || group.has_old_worker(seen) && (group.may_upgrade || seen.pod.is_none() || seen.worker_failing),
+            || group.has_old_worker(seen)
+                && (group.upgrade_after.is_none() || seen.pod.is_none() || seen.worker_failing),
         replicas: spec.services.iter().flat_map(slots).collect(),
     }
 }

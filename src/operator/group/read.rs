@@ -8,16 +8,16 @@ use super::{
     Timers,
     nodes::{self, Nodes},
     observe::Seen,
+    pod_view::{PodView, is_running},
     resolve::{self, Found, Member},
 };
 use crate::{
-    api::{Activation, PartitionedService, ServicePackage, names},
+    api::{Activation, ActivationMode, InputStatus, PartitionedService, Problem, Reason, ServicePackage, names},
     circuit,
     operator::{
         cache::{Cache, GroupKey, Key, Tag},
         world::World,
     },
-    placement::Phase,
 };
 
 /// How often to look again at something in another group, whose changes do not wake this one.
@@ -28,8 +28,8 @@ pub struct Group {
     pub package: Option<Arc<ServicePackage>>,
     pub revision: String,
     pub worker_revision: String,
-    /// Pods with another worker revision may be replaced now.
-    pub may_upgrade: bool,
+    /// The group that gets the new worker before this one may.
+    pub upgrade_after: Option<GroupKey>,
     pub members: Vec<Member>,
     pub nodes: Nodes,
     pub seen: Vec<Seen>,
@@ -40,6 +40,17 @@ pub struct Group {
 impl Group {
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
+    }
+
+    /// What keeps a pod from proving itself. Shared pods beyond the number of nodes never fit, and do not count.
+    pub fn trouble<'a>(&self, seen: &'a Seen) -> Option<&'a Problem> {
+        let is_shared = |seen: &Seen| seen.activation.spec.mode() == ActivationMode::SharedProcess;
+        let taken = |name| self.seen.iter().any(|other| is_shared(other) && other.node.as_ref() == Some(name));
+        let surplus = || is_shared(seen) && self.nodes.eligible.iter().all(|node| !node.open || taken(&node.name));
+        seen.problem
+            .as_ref()
+            .filter(|problem| problem.reason != Reason::Unschedulable || !surplus())
+            .or(seen.failing.as_ref())
     }
 
     pub fn has_old_worker(&self, seen: &Seen) -> bool {
@@ -64,7 +75,7 @@ pub fn group(world: &World, key: GroupKey, timers: &mut Timers) -> Group {
     let mut group = Group {
         revision: package.as_ref().map(|package| package.spec.revision()).unwrap_or_default(),
         worker_revision: names::digest(&serde_json::json!(world.settings.worker).to_string()),
-        may_upgrade: false,
+        upgrade_after: None,
         members: services.into_iter().map(|service| member(world, service, &found, timers)).collect(),
         seen: activations.iter().map(|found| Seen::new(found.clone(), pod(found), &nodes, timers)).collect(),
         uncounted: activations.iter().flat_map(|activation| uncounted(world, activation, timers)).collect(),
@@ -72,7 +83,9 @@ pub fn group(world: &World, key: GroupKey, timers: &mut Timers) -> Group {
         package,
         nodes,
     };
-    group.may_upgrade = take_turn(world, &group, timers);
+    let mut turns = world.upgrades.lock();
+    group.upgrade_after = turns.take(&group).inspect(|_| timers.again_in(POLL * 15));
+    turns.next().into_iter().for_each(|next| world.group_queue.wake(next));
     group
 }
 
@@ -87,18 +100,16 @@ fn member(
     let survey = world.surveys.lock().get(&key).cloned();
     let inputs =
         resolve::inputs(&service, survey.as_ref(), |source| world.services.tagged(&Tag::Source(source.to_owned())));
-    if inputs.problem.as_ref().is_some_and(|problem| problem.reason == crate::api::Reason::ConsumerGroupInUse) {
+    if inputs.problem.as_ref().is_some_and(|problem| problem.reason == Reason::ConsumerGroupInUse) {
         timers.again_in(POLL * 5);
     }
-    let predecessor = service.predecessor().and_then(|owner| owner.split_once('/'));
-    let predecessor_reads =
-        predecessor.filter(|name| *name != (&*key.namespace, &*key.name)).is_some_and(|(namespace, name)| {
-            let reads_ours = |host: &Arc<Activation>| {
-                let sources = host.spec.service(name).and_then(|hosted| hosted.processing.as_ref()).map(|p| &p.sources);
-                sources.into_iter().flatten().any(|theirs| inputs.known.iter().any(|ours| ours.source == theirs.source))
-            };
-            world.activations.tagged(&Tag::Service(Key::new(namespace, name))).iter().any(reads_ours)
-        });
+    let predecessor = service
+        .predecessor()
+        .and_then(|owner| owner.split_once('/'))
+        .map(|(namespace, name)| Key::new(namespace, name));
+    let predecessor = predecessor.filter(|other| *other != key);
+    let predecessor_reads = predecessor.iter().any(|other| still_reads(world, other, &inputs.known))
+        || predecessor.iter().chain([&key]).any(|service| has_draining_orphan(world, service, timers));
     if predecessor_reads {
         timers.again_in(POLL);
     }
@@ -118,6 +129,23 @@ fn member(
     }
 }
 
+fn still_reads(world: &World, service: &Key, sources: &[InputStatus]) -> bool {
+    world.activations.tagged(&Tag::Service(service.clone())).iter().any(|host| {
+        let theirs = host.spec.service(&service.name).and_then(|hosted| hosted.processing.as_ref()).map(|p| &p.sources);
+        theirs.into_iter().flatten().any(|theirs| sources.iter().any(|ours| ours.source == theirs.source))
+            || host.spec.releasing.iter().any(|release| release.service == service.name)
+    })
+}
+
+/// When a service is deleted, its Activations go before its workers have made their last checkpoints.
+fn has_draining_orphan(world: &World, service: &Key, timers: &Timers) -> bool {
+    world.pods.tagged(&Tag::Label(service.beside(&names::service_label(&service.name)))).iter().any(|pod| {
+        pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| deadline.0 > timers.now)
+            && PodView(Some(pod)).worker().is_some_and(is_running)
+            && world.activations.get(&Key::of(&pod.metadata)).is_none()
+    })
+}
+
 fn uncounted(world: &World, activation: &Activation, timers: &mut Timers) -> Vec<(String, String)> {
     let key = Key::of(&activation.metadata);
     let waits = |service: &String| {
@@ -131,18 +159,4 @@ fn uncounted(world: &World, activation: &Activation, timers: &mut Timers) -> Vec
         timers.again_in(POLL);
     }
     uncounted
-}
-
-/// Groups get a new worker one after another, and a worker that does not run holds up the rest.
-fn take_turn(world: &World, group: &Group, timers: &mut Timers) -> bool {
-    let live = || group.seen.iter().filter(|seen| !seen.ended);
-    let mut upgrading = world.upgrading.lock();
-    if live().any(|seen| group.has_old_worker(seen)) {
-        timers.again_in(POLL);
-        return *upgrading.get_or_insert_with(|| group.key.clone()) == group.key;
-    }
-    let in_doubt = |seen: &Seen| seen.worker_failing || seen.phase < Phase::Ready && seen.problem.is_none();
-    let replacing = group.seen.iter().any(|seen| group.has_old_worker(seen) && !seen.silent);
-    upgrading.take_if(|holder| *holder == group.key && !replacing && !live().any(in_doubt));
-    false
 }

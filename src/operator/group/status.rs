@@ -14,9 +14,11 @@ use crate::{
     operator::events::News,
 };
 
-/// A named cause says more than `Starting`, wherever it comes in the list.
+/// A named cause says more than `Starting` or a probe, wherever it comes in the list.
 fn most_telling(problems: impl IntoIterator<Item = Problem>) -> Option<Problem> {
-    problems.into_iter().min_by_key(|problem| problem.reason == Reason::Starting)
+    problems
+        .into_iter()
+        .min_by_key(|problem| (problem.reason == Reason::Starting, problem.reason == Reason::CircuitHalfOpen))
 }
 
 fn in_pod(draft: &Draft<'_>, problem: &Option<Problem>) -> Option<Problem> {
@@ -61,7 +63,10 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
     });
     let blocked = resolved.clone().or_else(|| connected.clone().filter(|_| member.inputs.known.is_empty()));
     let restraint = member.restraint().or(blocked);
-    let hosted = restraint.clone().or(refused.hosting).or_else(|| view.shortfall(ready, wanted));
+    let hosted = match &restraint {
+        Some(restraint) if restraint.reason != Reason::CircuitHalfOpen => Some(restraint.clone()),
+        _ => most_telling([restraint.clone(), refused.hosting, view.shortfall(ready, wanted)].into_iter().flatten()),
+    };
     let flowing = view.stall().or_else(|| restraint.filter(|_| !service.spec.inputs.is_empty()));
     let healthy = view
         .hosts
@@ -165,23 +170,16 @@ impl View<'_> {
         if old.is_empty() {
             return None;
         }
-        let causes = new
-            .iter()
-            .filter_map(|draft| in_pod(draft, &draft.seen.problem).or_else(|| in_pod(draft, &draft.seen.failing)));
-        Some(
-            match causes
-                .into_iter()
-                .find(|cause| cause.reason != Reason::Unschedulable || mode == ActivationMode::ExclusiveProcess)
-            {
-                Some(cause) => {
-                    Reason::RolloutHalted.because(format!("{}; or undo the edit to roll back", cause.message))
-                }
-                None if !self.group.may_upgrade && !old.iter().any(is_old) => {
-                    Reason::RollingOut.because("waiting for other services to get the new worker first")
-                }
-                None => Reason::RollingOut.because("replacing pods a few at a time"),
-            },
-        )
+        let cause = new.iter().find_map(|draft| in_pod(draft, &self.group.trouble(draft.seen).cloned()));
+        Some(match (cause, self.group.upgrade_after.as_ref().filter(|_| !old.iter().any(is_old))) {
+            (Some(cause), _) => {
+                Reason::RolloutHalted.because(format!("{}; or undo the edit to roll back", cause.message))
+            }
+            (None, Some(other)) => {
+                Reason::RollingOut.because(format!("waiting for {other} to get the new worker first"))
+            }
+            (None, None) => Reason::RollingOut.because("replacing pods a few at a time"),
+        })
     }
 
     fn waste(&self) -> Option<Problem> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, from_value, json};
 
 use super::{
-    Timers,
+    Timers, Turns,
     nodes::Nodes,
     observe::Seen,
     plan,
@@ -13,7 +13,10 @@ use super::{
     resolve::{self, Inputs, Member},
     status,
 };
-use crate::api::{Activation, PartitionedService};
+use crate::{
+    api::{Activation, PartitionedService},
+    placement::Phase,
+};
 
 const NOW: i64 = 1000;
 
@@ -82,7 +85,7 @@ fn group(hosts: &[Host], highest_epoch: i64, timers: &mut Timers) -> Group {
     Group {
         seen: hosts.iter().map(see).collect(),
         members: vec![member],
-        may_upgrade: false,
+        upgrade_after: None,
         key,
         package,
         revision,
@@ -163,4 +166,72 @@ fn a_stall_is_named_with_its_hub_partition() {
     hosts[1].activation["status"]["report"]["services"][0]["readers"][0]["stall"] =
         json!({"reason": "Blocked", "message": "why"});
     assert_eq!(ready(&hosts), "False Blocked: input in, hub partition 1: why");
+}
+
+fn seen(host: Host, second: i64) -> Seen {
+    group(&[host], 0, &mut Timers::new(time(second))).seen.remove(0)
+}
+
+#[test]
+fn a_pod_is_proven_only_after_its_handler_has_listened_for_a_while_and_taken_events() {
+    let phase = |listening: i64, settled: bool| {
+        let mut host = host("a", &["0"]);
+        host.activation["status"]["report"]["listeningSince"] = json!(time(listening));
+        host.activation["status"]["report"]["services"][0]["readers"][0]["settled"] = json!(settled);
+        seen(host, NOW).phase
+    };
+    assert_eq!(
+        [phase(NOW - 4, true), phase(NOW - 5, false), phase(NOW - 5, true)],
+        [Phase::Ready, Phase::Ready, Phase::Proven]
+    );
+}
+
+#[test]
+fn an_old_pod_is_not_rebuilt_for_a_moment_of_unreadiness() {
+    for (unready_since, retiring) in [(NOW - 29, false), (NOW - 30, true)] {
+        let mut hosts = [host("a", &["0", "1"])];
+        hosts[0].activation["spec"]["revision"] = json!("old");
+        hosts[0].activation["status"]["report"]["listeningSince"] = json!(time(0));
+        hosts[0].pod["status"]["conditions"][0] =
+            json!({"type": "Ready", "status": "False", "lastTransitionTime": time(unready_since)});
+        pass(&mut hosts, NOW, 0);
+        assert_eq!(hosts[0].activation["spec"]["retiring"], retiring);
+    }
+}
+
+#[test]
+fn a_worker_that_no_longer_follows_its_spec_is_replaced() {
+    let mut hosts = [host("a", &[])];
+    for (second, retiring) in [(NOW, false), (NOW + 89, false), (NOW + 90, true)] {
+        pass(&mut hosts, second, 0);
+        assert_eq!(hosts[0].activation["spec"]["retiring"], retiring);
+    }
+}
+
+#[test]
+fn a_renamed_input_is_handed_over() {
+    let mut hosts = [host("a", &["0"])];
+    hosts[0].activation["spec"]["services"][0]["replicas"][0]["grants"][0]["input"] = json!("former");
+    assert_eq!(pass(&mut hosts, NOW, 0), json!([["releasing 0@1"]]));
+}
+
+#[test]
+fn one_group_at_a_time_gets_the_new_worker_unless_it_is_halted_by_its_own_fault() {
+    let upgrading = |name: &str, new_pod: Option<Value>| {
+        let mut hosts = vec![host("old", &[])];
+        hosts[0].activation["spec"]["workerRevision"] = json!("old");
+        hosts.extend(new_pod.map(|container| {
+            let mut new = host("new", &[]);
+            new.pod["status"] = json!({"containerStatuses": [{"name": container, "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": {"reason": "ErrImagePull"}}}]});
+            new
+        }));
+        let mut group = group(&hosts, 0, &mut Timers::new(time(NOW)));
+        group.key.package = name.to_owned();
+        group
+    };
+    let (mut turns, second) = (Turns::default(), upgrading("second", None));
+    for (new_pod, holds_up) in [(None, true), (Some(json!("penstock")), true), (Some(json!("handler")), false)] {
+        assert_eq!(turns.take(&upgrading("first", new_pod)), None);
+        assert_eq!(turns.take(&second).is_some(), holds_up);
+    }
 }

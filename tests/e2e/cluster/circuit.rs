@@ -178,3 +178,14 @@ fn opening_one_circuit_leaves_the_neighbour_in_a_shared_pod_running() {
     site.store.passes(20);
     assert_eq!((before.len(), site.restarts()), (1, before));
 }
+
+#[test]
+fn a_default_circuit_that_another_service_names_outlives_its_own() {
+    let site = Site::new(1);
+    site.apply([site.service("a", json!({"suspend": true}))]);
+    site.circuit_is("a", "Closed");
+    let owners = || items(&site.get("circuit/a")["metadata"]["ownerReferences"]).len();
+    assert_eq!(owners(), 1);
+    site.apply([site.service("b", json!({"suspend": true, "circuitName": "a"}))]);
+    until_eq("the owners", 0, owners);
+}

@@ -57,7 +57,7 @@ fn faults_before_the_start_are_named_one_by_one() {
     site.patch("psvc/orders", json!({"inputs": [input("orders", json!({}))]}));
     names("StoreUnauthorized", &site.store.container);
     proxy.refuse(true);
-    site.apply([azure(&hub, &store.replace(&site.store.address().to_string(), &proxy.address.to_string()))]);
+    site.apply([azure(&hub, &site.store.through(proxy.address))]);
     names("StoreUnreachable", &proxy.address.to_string());
     assert_eq!(site.all("pods").len(), 0);
 
@@ -73,7 +73,7 @@ fn faults_while_running_are_named_and_keys_rotate_without_a_restart() {
     let site = Site::new(1);
     let (hub, store) = (Proxy::to(site.hub.address), Proxy::to(site.store.address()));
     let secret = |key| {
-        let storage = site.store.connection.replace(&site.store.address().to_string(), &store.address.to_string());
+        let storage = site.store.through(store.address);
         site.apply([azure(&hub::connection_string(hub.address, key), &storage)]);
     };
     secret(hub::KEY);

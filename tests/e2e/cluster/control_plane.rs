@@ -127,7 +127,7 @@ fn an_upgrade_gives_services_the_new_worker_one_after_another() {
         pods.iter().filter(|pod| before.contains(&name(pod))).count()
     };
     until_eq("the old pods", 0, old_pods);
-    assert!(site.kubectl("get events").contains("waiting for other services"));
+    assert!(site.kubectl("get events").contains("to get the new worker first"));
     site.kubectl("delete psvc --all");
     upgrade("log=info");
 }

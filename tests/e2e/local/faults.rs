@@ -5,6 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::support::{
+    downstream::Downstream,
     hub::{self, Hub, order},
     json,
     local::{LOOPBACK, Rig},
@@ -108,10 +109,7 @@ fn a_partition_waits_for_a_dead_letter_that_cannot_be_written() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
     let mut rig = Rig::new(&hub.connection());
     let proxy = Proxy::to(rig.store.address());
-    rig.secret = azure(
-        &hub.connection(),
-        &rig.store.connection.replace(&rig.store.address().to_string(), &proxy.address.to_string()),
-    );
+    rig.secret = azure(&hub.connection(), &rig.store.through(proxy.address));
     let run = rig.run(json!({}));
     hub.send_to(0, [order(0)]);
     rig.store.passes(1);
@@ -140,4 +138,23 @@ fn a_checkpoint_that_retention_has_passed_stalls_until_told_to_skip() {
     run.stop();
     let _run = rig.run(json!({"inputs": [input("billing", json!({"onPositionLost": "Skip"}))]}));
     rig.handler.gets_once((0..5).chain(20..30));
+}
+
+#[test]
+fn a_404_from_a_gateway_is_no_proof_that_a_blob_is_there() {
+    let (hub, gateway) = (Hub::start(LOOPBACK, &["--hub", "orders:1"]), Downstream::start(LOOPBACK));
+    let mut rig = Rig::new(&hub.connection());
+    let proxy = Proxy::to(rig.store.address());
+    rig.secret = azure(&hub.connection(), &rig.store.through(proxy.address));
+    let run = rig.run(json!({}));
+    hub.send_to(0, [order(0)]);
+    rig.store.passes(1);
+
+    gateway.ledger().outage = Some((404, ""));
+    proxy.divert(Some(gateway.address));
+    hub.send_to(0, [merged(order(1), &json!({"answer": 400}))]);
+    assert!(run.says("DeadLetterFailed").contains("HTTP 404"));
+    proxy.divert(None);
+    rig.store.passes(2);
+    assert_eq!(rig.store.dead_letters().len(), 1);
 }

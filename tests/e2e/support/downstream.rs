@@ -60,7 +60,7 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> (StatusCode, &'static str) {
-    let body: Value = serde_json::from_slice(&body).unwrap();
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
     let (own, outage, delay) = {
         let ledger = &mut *ledger.lock();
         ledger.in_flight += 1;

@@ -13,6 +13,7 @@ struct Faults {
     cut: CancellationToken,
     silent: CancellationToken,
     refusing: bool,
+    detour: Option<SocketAddr>,
 }
 
 pub struct Proxy {
@@ -29,6 +30,7 @@ impl Proxy {
         let accept = async move {
             while let Ok((client, _)) = listener.accept().await {
                 let faults = shared.lock().clone();
+                let target = faults.detour.unwrap_or(target);
                 if !faults.refusing {
                     tokio::spawn(
                         async move { faults.cut.run_until_cancelled(carry(client, target, &faults.silent)).await },
@@ -47,6 +49,11 @@ impl Proxy {
     /// The connections that there are stay open and carry nothing more.
     pub fn silence(&self) {
         std::mem::take(&mut self.faults.lock().silent).cancel();
+    }
+
+    pub fn divert(&self, to: Option<SocketAddr>) {
+        self.faults.lock().detour = to;
+        self.cut();
     }
 
     pub fn refuse(&self, refusing: bool) {

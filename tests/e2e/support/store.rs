@@ -35,6 +35,11 @@ impl Store {
         self.connection.split("http://").nth(1).unwrap().split('/').next().unwrap().parse().unwrap()
     }
 
+    /// The connection string by way of a proxy.
+    pub fn through(&self, proxy: SocketAddr) -> String {
+        self.connection.replace(&self.address().to_string(), &proxy.to_string())
+    }
+
     /// The metadata of the blobs that have `part` in their names.
     pub fn list(&self, part: &str) -> BTreeMap<String, BTreeMap<String, String>> {
         let pages = self.client.list_blobs().include_metadata(true).into_stream().try_collect::<Vec<_>>();

@@ -1,0 +1,88 @@
+//! Reading a pod's status.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+
+use super::Timers;
+use crate::api::{ActivationMode, Problem, Reason, WORKER_CONTAINER, one_line};
+
+const SLOW_START: Duration = Duration::from_secs(60);
+
+pub fn is_running(container: &ContainerStatus) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running.is_some())
+}
+
+pub fn container_trouble(container: &ContainerStatus) -> Option<String> {
+    let (name, state) = (&container.name, container.state.as_ref()?);
+    let reason = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+    let last = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref());
+    match (reason, last.filter(|_| state.running.is_none())) {
+        (Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName"), _) => {
+            Some(format!("container {name} cannot pull image {}; check its name and the pull secrets", container.image))
+        }
+        (Some("CrashLoopBackOff") | None, Some(last)) => {
+            let how = last.reason.as_deref().unwrap_or("ended");
+            Some(format!("container {name} exits with code {} ({how}); see its log", last.exit_code))
+        }
+        (None | Some("ContainerCreating" | "PodInitializing"), _) => None,
+        (Some(reason), _) => {
+            let message = state.waiting.as_ref().and_then(|waiting| waiting.message.as_deref()).unwrap_or(reason);
+            Some(format!("container {name} cannot start ({}); correct the package", one_line(message)))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct PodView<'a>(pub Option<&'a Pod>);
+
+impl<'a> PodView<'a> {
+    pub fn containers(self) -> impl Iterator<Item = &'a ContainerStatus> {
+        let status = self.0.and_then(|pod| pod.status.as_ref());
+        status.into_iter().flat_map(|s| s.init_container_statuses.iter().chain(&s.container_statuses).flatten())
+    }
+
+    pub fn worker(self) -> Option<&'a ContainerStatus> {
+        self.containers().find(|container| container.name == WORKER_CONTAINER)
+    }
+
+    pub fn condition(self, type_: &str) -> Option<&'a PodCondition> {
+        self.0?.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == type_)
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self.0.and_then(|pod| pod.status.as_ref()?.phase.as_deref()), Some("Failed" | "Succeeded"))
+    }
+
+    pub fn problem(
+        self,
+        mode: ActivationMode,
+        unready_since: Option<Timestamp>,
+        timers: &mut Timers,
+    ) -> Option<Problem> {
+        let (status, since) = (self.0?.status.as_ref()?, unready_since?);
+        if let Some(refused) = self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False") {
+            let why = refused.message.as_deref().unwrap_or_default().split(" preemption:").next().unwrap_or_default();
+            let rule = match mode {
+                ActivationMode::SharedProcess => "a shared service has one pod per node at most, so ",
+                ActivationMode::ExclusiveProcess => "",
+            };
+            let why = one_line(why.split(" no new claims").next().unwrap_or_default().trim_end_matches('.'));
+            return Some(Reason::Unschedulable.because(format!("{why}; {rule}add nodes or ask for less")));
+        }
+        let message = if self.has_ended() {
+            format!(
+                "it has ended ({}); it is replaced",
+                one_line(status.message.as_deref().unwrap_or("no cause given"))
+            )
+        } else if let Some(trouble) = self.containers().find_map(container_trouble) {
+            trouble
+        } else if timers.passed(since, SLOW_START) {
+            "it does not become ready; see its probes and volumes with kubectl describe pod".to_owned()
+        } else {
+            return None;
+        };
+        Some(Reason::PodFailing.because(message))
+    }
+}
