@@ -46,6 +46,8 @@ struct Round {
     /// The index of the event to call. All before it have failed in this round.
     cursor: usize,
     last: usize,
+    /// Every event called so far had failed before this round.
+    among_suspects: bool,
 }
 
 struct Wait {
@@ -132,7 +134,7 @@ impl Lane {
         }
         self.not_before = None;
         if self.round.is_none() && self.head_is_suspect(rules) {
-            self.round = Some(Round { cursor: 0, last: self.reach().max(1) });
+            self.round = Some(Round { cursor: 0, last: self.reach().max(1), among_suspects: true });
             self.parts.clear();
         }
         let first = self.cursor();
@@ -238,6 +240,13 @@ impl Lane {
         (entry.attempts, entry.calls) = (entry.attempts.saturating_add(1), entry.calls.saturating_add(1));
         entry.error = Some(error.clone());
         let counts = rejected || self.round.is_some() || entry.attempts >= rules.retry.max_attempts.unsigned_abs();
+        if let Some(round) = &mut self.round {
+            // After a restart a round can begin before all the suspects have been read again.
+            round.among_suspects &= entry.failed;
+            if round.among_suspects {
+                round.last = round.last.max((2 * index).min(MAX_REACH));
+            }
+        }
         if counts && !std::mem::replace(&mut entry.failed, true) {
             effects.failure = Some(Failure { sequence: entry.event.sequence, error });
         }

@@ -197,3 +197,12 @@ fn suspects_that_nothing_can_judge_can_be_abandoned() {
         Some((0, Cause::Abandoned))
     );
 }
+
+#[test]
+fn a_round_reaches_as_far_when_its_suspects_are_still_being_read() {
+    let notes = serde_json::from_value(json!({"failed": [[0, 9]], "attempts": {"0": 3}})).unwrap();
+    let mut bench = Bench::resume(json!({}), (Position::start(), notes), 2);
+    bench.call(|_| status(500));
+    (2..30).for_each(|sequence| bench.dispatcher.push(event(sequence), bench.now));
+    assert_eq!(bench.calls(19, |_| status(500)).concat(), (1..=18).chain([0]).collect::<Vec<_>>());
+}
