@@ -16,8 +16,9 @@ test:
 test-install:
 	@scripts/test-install.sh
 
+# ONLY=event_time or ONLY=circuit chooses one.
 bench:
-	@scripts/bench.sh
+	@scripts/bench.sh $(ONLY)
 
 generate:
 	@scripts/generate.sh

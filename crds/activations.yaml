@@ -179,6 +179,12 @@ spec:
                               - input
                               type: object
                             type: array
+                          merges:
+                            description: "Under `scope: Merged`: how many it must have before it reads any."
+                            format: int64
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
                           partition:
                             description: One partition of a service.
                             properties:
@@ -356,6 +362,42 @@ spec:
                               type: integer
                           required:
                           - transition
+                          type: object
+                        eventTime:
+                          description: How many events each rule has applied to since the pods started.
+                          nullable: true
+                          properties:
+                            early:
+                              default: 0
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            held:
+                              default: 0
+                              description: Events that wait for the watermark.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            late:
+                              default: 0
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            missing:
+                              default: 0
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            outOfOrder:
+                              default: 0
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            watermarkDelaySeconds:
+                              description: "While events are held: how far the lowest watermark is behind the clock."
+                              format: int64
+                              minimum: 0.0
+                              type: integer
                           type: object
                         listening:
                           description: The handler has accepted a connection, and has opened its replicas if it asks to.

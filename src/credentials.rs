@@ -29,16 +29,19 @@ enum Origin {
 pub struct Credentials {
     origin: Origin,
     /// A client has its own connection pool and root certificates, so one is kept per container.
-    stores: Mutex<HashMap<String, (StorageAccess, Store)>>,
+    containers: Mutex<HashMap<String, (StorageAccess, Container)>>,
 }
 
 impl Credentials {
     pub fn from_cluster(api: Api<Secret>) -> Self {
-        Self { origin: Origin::Cluster { api: Box::new(api), last_read: Mutex::default() }, stores: Mutex::default() }
+        Self {
+            origin: Origin::Cluster { api: Box::new(api), last_read: Mutex::default() },
+            containers: Mutex::default(),
+        }
     }
 
     pub fn given(values: BTreeMap<SecretRef, String>, folder: PathBuf) -> Self {
-        Self { origin: Origin::Given { values, folder }, stores: Mutex::default() }
+        Self { origin: Origin::Given { values, folder }, containers: Mutex::default() }
     }
 
     pub async fn hub(&self, hub: &EventHub) -> Result<HubAccess, Problem> {
@@ -54,16 +57,18 @@ impl Credentials {
         {
             return Ok(Store::Folder(Folder(folder.join(container))));
         }
+        Ok(Store::Container(Box::new(self.container(reference, container).await?)))
+    }
+
+    pub async fn container(&self, reference: &SecretRef, name: &str) -> Result<Container, Problem> {
         let access = StorageAccess::parse(&self.value(reference).await?).map_err(|error| within(error, reference))?;
-        let key = format!("{}/{}/{container}", reference.name, reference.key);
-        let mut stores = self.stores.lock();
-        if let Some((_, store)) = stores.get(&key).filter(|(known, _)| *known == access) {
-            return Ok(store.clone());
+        let (key, mut containers) = (format!("{}/{}/{name}", reference.name, reference.key), self.containers.lock());
+        if let Some((_, container)) = containers.get(&key).filter(|(known, _)| *known == access) {
+            return Ok(container.clone());
         }
-        let client = Container::new(&access, container).map_err(|error| within(error, reference))?;
-        let store = Store::Container(Box::new(client));
-        stores.insert(key, (access, store.clone()));
-        Ok(store)
+        let container = Container::new(&access, name).map_err(|error| within(error, reference))?;
+        containers.insert(key, (access, container.clone()));
+        Ok(container)
     }
 
     async fn value(&self, reference: &SecretRef) -> Result<String, Problem> {

@@ -37,16 +37,24 @@ pub enum BodyType {
     Sequence,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Event {
+    /// Which of its reader's hub partitions it is from.
+    pub part: usize,
     pub sequence: i64,
     pub offset: String,
     pub enqueued: Timestamp,
     pub partition_key: Option<String>,
+    #[serde(skip)]
     pub body: Vec<u8>,
     pub body_type: BodyType,
     pub properties: Map<String, Value>,
     pub system_properties: Map<String, Value>,
+    /// The timestamp that the rules of event time gave it, and its own time if that was another.
+    pub time: Option<Timestamp>,
+    pub original_time: Option<Timestamp>,
+    /// Why it cannot be delivered.
+    pub fault: Option<String>,
 }
 
 impl Event {
@@ -63,7 +71,7 @@ impl Event {
     pub fn key(&self, source: Option<&KeySource>) -> String {
         let value = match source {
             Some(KeySource { field: Some(pointer), .. }) => {
-                serde_json::from_slice::<Value>(self.text()).ok().and_then(|body| body.pointer(pointer).cloned())
+                crate::eventtime::find(self.text(), pointer).and_then(|json| serde_json::from_str(json).ok())
             }
             Some(KeySource { property: Some(name), .. }) => self.properties.get(name).cloned(),
             Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name).cloned(),

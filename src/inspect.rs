@@ -1,13 +1,11 @@
 //! Asking the hub and the store about an input without reading it.
 
 use crate::{
-    api::{Checkpoints, Input, InputStatus, Problem, StartAt},
-    azure::Hub,
+    api::{Checkpoints, Input, InputStatus, Problem},
     credentials::Credentials,
-    store::{
-        Source,
-        checkpoint::{self, Claim},
-    },
+    event::Position,
+    store::checkpoint::{self, Claim},
+    upstream::Upstream,
 };
 
 /// The hub's partitions and the highest epoch in its checkpoints, if `owner` may read it.
@@ -17,12 +15,10 @@ pub async fn inspect(
     input: &Input,
     checkpoints: &Checkpoints,
 ) -> Result<(InputStatus, i64), Problem> {
-    let spec = &input.event_hub;
-    let access = credentials.hub(spec).await?;
-    let hub = Hub::connect(&access, &spec.name, &spec.consumer_group).await?;
-    let info = hub.info().await;
-    hub.close().await;
-    let (hub_partitions, source) = (info?.partitions, Source::new(&access, spec));
+    let (upstream, source) = Upstream::connect(credentials, input).await?;
+    let hub_partitions = upstream.partitions().await;
+    upstream.close().await;
+    let hub_partitions = hub_partitions?;
 
     let found = checkpoint::list(&credentials.store(checkpoints).await?, &source.path()).await?;
     let claim = Claim { owner: owner.to_owned(), epoch: i64::MAX };
@@ -33,22 +29,20 @@ pub async fn inspect(
 
 /// How many events lie beyond the checkpoints.
 pub async fn backlog(credentials: &Credentials, input: &Input, checkpoints: &Checkpoints) -> Result<i64, Problem> {
-    let spec = &input.event_hub;
-    let access = credentials.hub(spec).await?;
-    let found = checkpoint::list(&credentials.store(checkpoints).await?, &Source::new(&access, spec).path()).await?;
-    let hub = Hub::connect(&access, &spec.name, &spec.consumer_group).await?;
+    let (upstream, source) = Upstream::connect(credentials, input).await?;
     let count = async {
-        let mut total: i64 = 0;
-        for id in hub.info().await?.partitions {
-            let partition = hub.partition(&id).await?;
-            let position = found.get(&id).and_then(|checkpoint| checkpoint.position.as_ref());
-            let unread = if input.start_at == StartAt::Latest { partition.last.sequence } else { -1 };
-            let done = position.map_or(unread, |position| position.sequence).max(partition.first.saturating_sub(1));
-            total = total.saturating_add(partition.last.sequence.saturating_sub(done).max(0));
+        let (found, mut total) =
+            (checkpoint::list(&credentials.store(checkpoints).await?, &source.path()).await?, 0i64);
+        for id in upstream.partitions().await? {
+            let position = match found.get(&id).and_then(|checkpoint| checkpoint.position.clone()) {
+                Some(position) => position,
+                None => upstream.first_position(&id, input.start_at).await?.unwrap_or_else(|_| Position::start()),
+            };
+            total = total.saturating_add(upstream.backlog(&id, &position).await?);
         }
         Ok(total)
     };
     let total = count.await;
-    hub.close().await;
+    upstream.close().await;
     total
 }

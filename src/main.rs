@@ -1,6 +1,6 @@
 //! Penstock: a Kubernetes operator for partitioned services that process Azure Event Hubs streams.
 //!
-//! The rules are in [`placement`], [`delivery`] and [`circuit`], which do no I/O. The [`operator`] and the [`worker`]
+//! The rules are in [`placement`], [`eventtime`], [`delivery`] and [`circuit`], which do no I/O. The [`operator`] and the [`worker`]
 //! carry them out, and talk to each other only through the resources of [`api`].
 
 mod api;
@@ -12,6 +12,7 @@ mod credentials;
 mod delivery;
 mod devhub;
 mod event;
+mod eventtime;
 mod inspect;
 mod kubernetes;
 mod local;
@@ -23,6 +24,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 mod text;
+mod upstream;
 mod worker;
 
 fn main() -> std::process::ExitCode {

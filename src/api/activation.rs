@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivationMode, Checkpoints, CircuitSpec, CircuitState, CircuitStatus, Delivery, Endpoint, FailureCounts,
-    FailureRecord, Input, InputStatus, Partition, Problem, Replay, ReplayReport, is_default,
+    ActivationMode, Checkpoints, CircuitSpec, CircuitState, CircuitStatus, Delivery, Endpoint, EventTime,
+    EventTimeStatus, FailureCounts, FailureRecord, Input, InputStatus, Partition, Problem, Replay, ReplayReport,
+    is_default,
 };
 
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,6 +114,9 @@ pub struct Replica {
     /// The hub partitions that it reads.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<Grant>,
+    /// Under `scope: Merged`: how many it must have before it reads any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merges: Option<usize>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -157,6 +161,8 @@ pub struct Processing {
     pub sources: Vec<InputStatus>,
     pub checkpoints: Checkpoints,
     pub delivery: Delivery,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTime>,
     pub circuit: CircuitView,
 }
 
@@ -242,6 +248,8 @@ pub struct ServiceReport {
     pub readers: Vec<ReaderReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<CallReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTimeStatus>,
     /// The replays that have ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replays: Vec<ReplayReport>,

@@ -29,6 +29,8 @@ pub enum Reason {
     CheckpointUnreadable,
     PositionLost,
     EventUnreadable,
+    ContainerNotFound,
+    HoldFull,
     Fenced,
     Starting,
     Suspended,

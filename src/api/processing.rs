@@ -11,6 +11,7 @@ use super::{Span, all_defaults, millis, number};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.eventHub) != has(self.blobs)").message("write exactly one of eventHub and blobs"))]
 pub struct Input {
     /// Names the input in events, status and commands.
     #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -25,11 +26,53 @@ pub struct Input {
     /// What to do when the hub no longer has a checkpoint's position: `Stall`, or `Skip` to its oldest event.
     #[serde(default)]
     pub on_position_lost: OnPositionLost,
-    /// An event's key under `ordering: Key`. By default it is the partition key.
+    /// An event's key under `ordering: Key` and `scope: Key`. By default it is the partition key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<KeySource>,
     /// The hub to read.
-    pub event_hub: EventHub,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_hub: Option<EventHub>,
+    /// The blobs to read. They count as a hub with one partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blobs: Option<BlobInput>,
+}
+
+impl Input {
+    /// The hub or container, the consumer group and the Secret. Validation refuses an input that has none.
+    pub fn reference(&self) -> Option<(&str, &str, &SecretRef)> {
+        match (&self.event_hub, &self.blobs) {
+            (Some(hub), _) => Some((&hub.name, &hub.consumer_group, &hub.connection_secret_ref)),
+            (None, Some(blobs)) => Some((&blobs.container, &blobs.consumer_group, &blobs.connection_secret_ref)),
+            (None, None) => None,
+        }
+    }
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BlobInput {
+    /// A container of JSON-lines or JSON-array blobs, each written once. They are read in order of last modification.
+    #[schemars(length(max = 63))]
+    #[x_kube(validation = container_name())]
+    pub container: String,
+    /// Only blobs whose names start with this are read.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub prefix: String,
+    /// Names this reader's checkpoint, as a hub's consumer group does. Any name will do.
+    #[schemars(length(min = 1, max = 50), pattern(r"^[$A-Za-z0-9][-A-Za-z0-9._]*$"))]
+    pub consumer_group: String,
+    /// The Secret key that holds the storage account's connection string.
+    pub connection_secret_ref: SecretRef,
+    /// How often to look for new blobs. Each look lists the whole prefix.
+    #[serde(default = "millis::<10_000>")]
+    #[x_kube(validation = Span::between("100ms", "1h"))]
+    pub poll_interval: Span,
+}
+
+fn container_name() -> kube::core::Rule {
+    kube::core::Rule::new("self.size() >= 3 && self.matches('^[a-z0-9]+(-[a-z0-9]+)*$')")
+        .message("write 3 to 63 lower-case letters, digits and single hyphens")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,8 +149,7 @@ pub struct SecretRef {
 pub struct Checkpoints {
     /// The blob container for checkpoints and dead letters. It is made if it does not exist.
     #[schemars(length(max = 63))]
-    #[x_kube(validation = Rule::new("self.size() >= 3 && self.matches('^[a-z0-9]+(-[a-z0-9]+)*$')")
-        .message("write 3 to 63 lower-case letters, digits and single hyphens"))]
+    #[x_kube(validation = container_name())]
     pub container: String,
     /// The Secret key that holds the storage account's connection string.
     pub connection_secret_ref: SecretRef,

@@ -7,7 +7,10 @@ use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoints, CircuitView, Delivery, Input, Partitions, Processing, is_default, number};
+use super::{
+    Checkpoints, CircuitView, Delivery, EventTime, EventTimeStatus, Input, Partitions, Processing, Scope, is_default,
+    number,
+};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "PartitionedService", namespaced)]
@@ -33,6 +36,10 @@ use super::{Checkpoints, CircuitView, Delivery, Input, Partitions, Processing, i
     .message("a service with inputs needs checkpoints: {container, connectionSecretRef}"))]
 #[x_kube(validation = Rule::new("!self.everyNode || self.instanceCount == 1")
     .message("everyNode: true decides the number of instances; remove instanceCount, or use suspend: true to stop"))]
+#[x_kube(validation = Rule::new("!has(self.eventTime) || has(self.inputs)").message("eventTime needs inputs"))]
+#[x_kube(validation = Rule::new("!has(self.inputs) || !has(self.checkpoints) || \
+    self.inputs.all(i, !has(i.blobs) || i.blobs.container != self.checkpoints.container)")
+    .message("keep checkpoints in another container than a blob input's"))]
 pub struct PartitionedServiceSpec {
     /// Shared services of one application and package share pods. By default it is the service's name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,6 +82,9 @@ pub struct PartitionedServiceSpec {
     /// How events are handed to the handler.
     #[serde(default)]
     pub delivery: Delivery,
+    /// Delivers events in the order of their own times. Without it they come as they arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTime>,
     /// The Circuit that this service's failures count towards. By default it is one with the service's name,
     /// which Penstock makes if it does not exist.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,6 +127,8 @@ pub struct ServiceStatus {
     /// How many replicas run each revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revisions: BTreeMap<String, u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTimeStatus>,
     /// What was last learned about each input.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputStatus>,
@@ -154,9 +166,14 @@ impl PartitionedService {
 
     /// `None` for a service without inputs.
     pub fn processing(&self, sources: Vec<InputStatus>, circuit: CircuitView) -> Option<Processing> {
-        let PartitionedServiceSpec { inputs, checkpoints, delivery, .. } = self.spec.clone();
+        let PartitionedServiceSpec { inputs, checkpoints, delivery, event_time, .. } = self.spec.clone();
         let checkpoints = checkpoints.filter(|_| !inputs.is_empty())?;
-        Some(Processing { owner: self.owner(), inputs, sources, checkpoints, delivery, circuit })
+        Some(Processing { owner: self.owner(), inputs, sources, checkpoints, delivery, event_time, circuit })
+    }
+
+    /// Whether one replica reads all hub partitions of each partition.
+    pub fn merges(&self) -> bool {
+        self.spec.event_time.as_ref().is_some_and(|rules| rules.scope == Scope::Merged)
     }
 
     pub fn is_stopped(&self) -> bool {

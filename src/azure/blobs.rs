@@ -1,6 +1,9 @@
 //! One blob container. This is the only user of `azure_storage_blobs`, which gets no more updates.
 
-use std::time::Duration;
+use std::{
+    num::NonZeroU32,
+    time::{Duration, Instant},
+};
 
 use azure_core_legacy::{
     RetryOptions,
@@ -18,6 +21,9 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
+/// For a smaller range the SDK asks for a checksum, which Azurite refuses.
+const CHUNK: u64 = 4 << 20;
+const SCAN_PAGE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// Each of these many bytes in a transfer adds a second to its deadline.
 const BYTES_PER_SECOND: u64 = 500_000;
 
@@ -26,6 +32,25 @@ pub struct Container {
     client: ContainerClient,
     /// Names the container in messages.
     label: String,
+    /// With the port, if it is not the usual one.
+    pub host: String,
+}
+
+/// A blob of an input.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: String,
+    pub version: String,
+    /// In Unix seconds.
+    pub modified: i64,
+    pub size: u64,
+}
+
+pub struct Listing {
+    pub blobs: Vec<Listed>,
+    pub next: Option<String>,
+    /// By the store's clock, in Unix seconds, the listing began no earlier than this.
+    pub time: i64,
 }
 
 /// An answer that callers expect, or a problem.
@@ -49,7 +74,8 @@ impl Container {
         let location = CloudLocation::Custom { account: access.account.clone(), uri };
         let client = ClientBuilder::with_location(location, credentials).retry(RetryOptions::none());
         let label = format!("container {name} at {}", access.endpoint.origin().ascii_serialization());
-        Ok(Self { client: client.container_client(name), label })
+        let host = access.endpoint[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
+        Ok(Self { client: client.container_client(name), label, host })
     }
 
     async fn call<T>(&self, bytes: u64, call: impl IntoFuture<Output = Result<T, Error>>) -> Result<T, Refusal> {
@@ -70,7 +96,7 @@ impl Container {
                 let (status, code) = (u16::from(*status), error_code.as_deref().unwrap_or_default());
                 match (status, code) {
                     (404, "ContainerNotFound") => Refusal::NoContainer,
-                    (404, "BlobNotFound" | "") => Refusal::NoBlob,
+                    (404, "BlobNotFound") => Refusal::NoBlob,
                     (412, "ConditionNotMet" | "") | (409, "BlobAlreadyExists" | "ContainerAlreadyExists") => {
                         Refusal::Changed
                     }
@@ -164,9 +190,54 @@ impl Container {
         }
     }
 
+    /// A page of an input's blobs.
+    pub async fn scan(&self, prefix: &str, from: Option<String>) -> Result<Listing, Problem> {
+        let (list, asked) = (self.client.list_blobs().prefix(prefix.to_owned()).max_results(SCAN_PAGE), Instant::now());
+        let list = from.into_iter().fold(list, |list, marker| list.marker(marker));
+        let page = match self.call(0, async { list.into_stream().next().await.transpose() }).await {
+            Ok(Some(page)) => page,
+            Ok(None) | Err(Refusal::NoContainer) => {
+                return Err(Reason::ContainerNotFound.because(format!("there is no {}; create it", self.label)));
+            }
+            Err(refusal) => return Err(self.problem(refusal)),
+        };
+        let listed = |blob: &azure_storage_blobs::blob::Blob| Listed {
+            name: blob.name.clone(),
+            version: blob.properties.etag.to_string(),
+            modified: blob.properties.last_modified.unix_timestamp(),
+            size: blob.properties.content_length,
+        };
+        let next = page.next_marker.map(|marker| marker.as_str().to_owned());
+        Ok(Listing {
+            blobs: page.blobs.blobs().map(listed).collect(),
+            next,
+            time: (page.date - asked.elapsed()).unix_timestamp(),
+        })
+    }
+
+    /// The next few megabytes from `start`. `None` if the blob has changed or gone since it was listed.
+    pub async fn chunk(&self, blob: &Listed, start: u64) -> Result<Option<Vec<u8>>, Problem> {
+        // A listing gives the ETag without its quotes.
+        let unchanged = IfMatchCondition::Match(format!("\"{}\"", blob.version.trim_matches('"')));
+        let (size, get) = (CHUNK.min(blob.size - start), self.client.blob_client(&blob.name).get());
+        let mut chunks = get.range(start..start + CHUNK).chunk_size(CHUNK).if_match(unchanged).into_stream();
+        let download = async {
+            match chunks.try_next().await? {
+                Some(chunk) => Ok(chunk.data.collect().await?.to_vec()),
+                None => Ok(Vec::new()),
+            }
+        };
+        match self.call(size, download).await {
+            Ok(bytes) if bytes.len() as u64 == size => Ok(Some(bytes)),
+            Ok(_) => Err(self.unreachable("a download was cut short")),
+            Err(Refusal::Changed | Refusal::NoBlob) => Ok(None),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+
     pub async fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
         let mut list = self.client.list_blobs().prefix(prefix.to_owned()).include_metadata(true);
-        if let Some(limit) = std::num::NonZeroU32::new(limit) {
+        if let Some(limit) = NonZeroU32::new(limit) {
             list = list.max_results(limit);
         }
         if let Some(marker) = from {

@@ -52,6 +52,7 @@ pub fn event(received: &ReceivedEventData) -> Option<Event> {
         body_type,
         properties: properties.map(|(name, property)| (name.clone(), simple_value(property))).collect(),
         system_properties,
+        ..Event::default()
     })
 }
 

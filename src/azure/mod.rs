@@ -10,7 +10,7 @@ mod message;
 mod pace;
 mod producer;
 
-pub use blobs::Container;
+pub use blobs::{Container, Listed};
 pub use connection_string::{HubAccess, StorageAccess};
 pub use hub::{Hub, PartitionInfo, Start};
 pub use producer::{Producer, Route};

@@ -178,7 +178,7 @@ async fn list(mailbox: &Mailbox, filter: &Filter, json: bool) -> Result<(), Erro
     // Rows are printed as pages come, so the first one sets the width.
     let mut width = None;
     let row = |width: usize, [id, time, cause, attempts, error]: [&str; 5]| {
-        say(format!("{id:width$}  {time:20}  {cause:9}  {attempts:8}  {error}"))
+        say(format!("{id:width$}  {time:20}  {cause:10}  {attempts:8}  {error}"))
     };
     each(mailbox, filter, |id, letter| {
         let id = id.to_string();

@@ -31,6 +31,9 @@ pub struct Args {
     /// The largest event or batch
     #[arg(long, value_name = "BYTES", default_value_t = Settings::MAX_MESSAGE_SIZE)]
     max_message_size: usize,
+    /// Take arrival times from this place in the bodies, such as /arrivalTime. They never go back within a partition
+    #[arg(long, value_name = "POINTER", value_parser = super::send::pointer)]
+    arrival_time_field: Option<String>,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
@@ -44,7 +47,12 @@ pub async fn run(args: Args) -> Result<(), Error> {
     say(devhub::connection_string(address, if args.key == devhub::DEFAULT_KEY { &args.key } else { "<your key>" }))?;
 
     let retention = Retention { events: args.retain_events, bytes: args.retain_bytes };
-    let settings = Settings { key: args.key, retention, max_message_size: args.max_message_size };
+    let settings = Settings {
+        key: args.key,
+        retention,
+        max_message_size: args.max_message_size,
+        arrival_time_field: args.arrival_time_field,
+    };
     let namespace = Arc::new(Namespace::new(args.hubs, settings));
     tokio::spawn(devhub::serve(listener, namespace.clone()));
     while let Some(Some(())) = shutdown.run_until_cancelled(detach.recv()).await {

@@ -6,6 +6,7 @@ mod connect;
 mod crds;
 mod dead_letters;
 mod error;
+mod explain_time;
 mod hub;
 mod mailbox;
 mod nodes;
@@ -47,6 +48,8 @@ enum Command {
     Hub(hub::Args),
     /// Publish JSON lines to a hub
     Send(send::Args),
+    /// Show the timestamps and the order that a service's eventTime would give some events
+    ExplainTime(explain_time::Args),
     /// Open or close a circuit by hand
     Circuit(circuit::Args),
     /// List, show, replay and purge a service's dead letters
@@ -101,6 +104,7 @@ async fn dispatch(command: Command) -> Result<(), Error> {
         Command::Run(args) => run::run(args).await,
         Command::Hub(args) => hub::run(args).await,
         Command::Send(args) => send::run(args).await,
+        Command::ExplainTime(args) => explain_time::run(&args),
         Command::Circuit(args) => circuit::run(args).await,
         Command::DeadLetters(args) => dead_letters::run(args).await,
         Command::Skip(args) => skip::run(args).await,

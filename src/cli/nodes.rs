@@ -86,7 +86,7 @@ fn tree(activation: &Activation, pod: Option<&Pod>, with_namespace: bool) -> Tre
     Tree::new(title).with_leaves(codes.chain(replicas(None).into_iter().map(Tree::new)))
 }
 
-fn line(service: &HostedService, Replica { partition, grants }: &Replica) -> String {
+fn line(service: &HostedService, Replica { partition, grants, .. }: &Replica) -> String {
     let mut line = format!("replica of {}, partition {}", service.name, one_line(&partition.name));
     if let Some((low, high)) = partition.low_key.zip(partition.high_key) {
         line += &format!(" (keys {} to {})", low.0, high.0);

@@ -19,9 +19,12 @@ pub struct Args {
     /// The number of partitions of each embedded hub
     #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=1024))]
     hub_partitions: u16,
+    /// Serve /metrics here
+    #[arg(long, value_name = "ADDRESS")]
+    metrics_listen: Option<SocketAddr>,
 }
 
-pub async fn run(Args { files, state, hub_listen, hub_partitions }: Args) -> Result<(), Error> {
+pub async fn run(Args { files, state, hub_listen, hub_partitions, metrics_listen }: Args) -> Result<(), Error> {
     let stand_ins = local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into() };
-    Ok(local::run(&files, stand_ins, super::shutdown()?).await?)
+    Ok(local::run(&files, stand_ins, metrics_listen, super::shutdown()?).await?)
 }

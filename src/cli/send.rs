@@ -44,7 +44,7 @@ pub struct Args {
     raw: bool,
 }
 
-fn pointer(text: &str) -> Result<String, &'static str> {
+pub fn pointer(text: &str) -> Result<String, &'static str> {
     text.starts_with('/').then(|| text.to_owned()).ok_or("write a JSON pointer, such as /customer/id")
 }
 

@@ -7,12 +7,15 @@ pub struct Args {
     /// The Activation to follow
     #[arg(long, value_name = "NAME")]
     activation: String,
+    /// Serve /metrics here
+    #[arg(long, env = "PENSTOCK_METRICS_LISTEN", value_name = "ADDRESS")]
+    metrics_listen: Option<std::net::SocketAddr>,
     #[command(flatten)]
     cluster: Cluster,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
     let shutdown = super::shutdown()?;
-    crate::worker::cluster::run(args.cluster.client().await?, &args.activation, shutdown).await;
+    crate::worker::cluster::run(args.cluster.client().await?, &args.activation, args.metrics_listen, shutdown).await;
     Ok(())
 }

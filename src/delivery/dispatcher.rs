@@ -1,18 +1,23 @@
-//! Delivery of one hub partition: its lanes, its pending dead letters, and its checkpoint.
+//! Delivery of one hub partition, or of several that are merged: the lanes, the pending dead letters, the checkpoints.
+//!
+//! An event's `part` says which of them it is from.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
-    sync::Arc,
+    collections::{HashMap, VecDeque},
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
+
 use super::{
-    Call, Condemned, Failure, Notes, Outcome,
-    lane::{Context, Entry, Lane},
+    Call, CallError, Cause, Condemned, Failure, Notes, Outcome,
+    lane::{Context, Lane},
+    ledger::{Ledger, Resume},
 };
 use crate::{
-    api::{Delivery, KeySource, Ordering, Problem},
+    api::{Delivery, EventTime, Ordering, Problem},
     event::{Event, Position},
+    eventtime::{Fate, Orderer, Rule, Spill},
 };
 
 const PROBE_REST: Duration = Duration::from_secs(60);
@@ -28,25 +33,20 @@ pub enum ProbeEnd {
     NoBacklog,
 }
 
-struct Unfinished {
-    /// The position that a checkpoint takes while this is the oldest unfinished event.
-    before: Position,
-    key: Option<String>,
-}
-
 pub struct Dispatcher {
     rules: Delivery,
-    key_source: Option<KeySource>,
+    ledgers: Vec<Ledger>,
+    /// With event time, it holds events on their way to the lanes.
+    pub orderer: Option<Orderer>,
     lanes: Vec<Lane>,
-    /// For each key with unfinished events: its lane, and how many.
+    /// For each key with events in a lane: that lane, and how many.
     keys: HashMap<String, (usize, usize)>,
-    unfinished: BTreeMap<i64, Unfinished>,
-    bytes: usize,
+    /// The key of each of those events, by part and sequence number.
+    key_of: HashMap<(usize, i64), String>,
     condemned: VecDeque<Condemned>,
-    last_read: Position,
-    /// The hub's last sequence number, when last asked.
-    tail: Option<i64>,
-    restored: Notes,
+    /// The events in the lanes and among the condemned, and the bytes of their bodies.
+    waiting: usize,
+    bytes: usize,
     probe: Option<Probe>,
 }
 
@@ -61,7 +61,7 @@ struct Probe {
 impl Dispatcher {
     /// Resumes from a checkpoint. A probe sends single events, and stops once a round has failed or `probe` events
     /// have been rejected.
-    pub fn new(rules: &Delivery, key: Option<&KeySource>, from: Position, notes: Notes, probe: Option<u32>) -> Self {
+    pub fn new(rules: &Delivery, parts: Vec<Resume>, probe: Option<u32>) -> Self {
         let mut rules = rules.clone();
         if probe.is_some() {
             (rules.max_batch_size, rules.ordering) = (1, Ordering::Partition);
@@ -72,29 +72,40 @@ impl Dispatcher {
         };
         Self {
             rules,
-            key_source: key.cloned(),
+            ledgers: parts.into_iter().map(Ledger::new).collect(),
+            orderer: None,
             lanes: std::iter::repeat_with(Lane::default).take(lanes).collect(),
             keys: HashMap::new(),
-            unfinished: BTreeMap::new(),
-            bytes: 0,
+            key_of: HashMap::new(),
             condemned: VecDeque::new(),
-            last_read: from,
-            tail: None,
-            restored: notes,
+            waiting: 0,
+            bytes: 0,
             probe: probe.map(|allowance| Probe { allowance, left: allowance, resumes: None }),
         }
     }
 
-    pub fn set_tail(&mut self, sequence: i64) {
-        self.tail = Some(sequence);
+    pub fn order_by(&mut self, rules: &EventTime, spill: Box<dyn Spill>) {
+        let parts = self.ledgers.iter_mut().map(|ledger| (ledger.last_read.sequence, ledger.restored.time.take()));
+        self.orderer = Some(Orderer::new(rules, parts, spill));
+    }
+
+    /// Every event that arrived before `as_of` has a sequence number up to `tail`.
+    pub fn set_tail(&mut self, part: usize, tail: i64, as_of: Timestamp, now: Instant) {
+        self.ledgers[part].tail = Some(tail);
+        if let Some(orderer) = self.orderer.as_mut().filter(|_| self.ledgers[part].caught_up()) {
+            orderer.advance(part, as_of);
+            orderer.tidy();
+        }
+        self.release(now);
     }
 
     fn caught_up(&self) -> bool {
-        self.tail.is_some_and(|tail| self.last_read.sequence >= tail)
+        self.ledgers.iter().all(Ledger::caught_up)
     }
 
+    /// Nothing can be delivered now. Held events wait for the watermark, not for the handler.
     pub fn is_idle(&self) -> bool {
-        self.unfinished.is_empty() && self.caught_up()
+        self.waiting == 0 && self.caught_up()
     }
 
     /// It has nothing left but suspects, which only a later event could judge.
@@ -104,16 +115,28 @@ impl Dispatcher {
     }
 
     /// For when it holds only suspects, no later event will come, and the hub no longer has them.
-    pub fn abandon(&mut self) {
-        self.condemned.extend(self.lanes.iter_mut().flat_map(Lane::abandon));
+    pub fn abandon(&mut self, part: usize) {
+        self.condemned.extend(self.lanes.iter_mut().flat_map(|lane| lane.abandon(part)));
+    }
+
+    /// For when the hub has lost what came next in that part. Returns whether any of its events are still held.
+    pub fn cut_off(&mut self, part: usize, now: Instant) -> bool {
+        self.orderer.iter_mut().for_each(|orderer| orderer.cut_off(part));
+        self.release(now);
+        self.orderer.as_ref().is_some_and(|orderer| orderer.holds(part))
     }
 
     pub fn waiting(&self) -> usize {
-        self.unfinished.len()
+        self.waiting
     }
 
-    /// How many more events it would take now, bytes allowing.
-    pub fn room(&self) -> usize {
+    /// Whether it would take another event of that part now.
+    pub fn wants(&self, part: usize) -> bool {
+        self.room() > 0 && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(part))
+    }
+
+    /// How many more events the lanes would take, bytes allowing.
+    fn room(&self) -> usize {
         let reach: usize = self.lanes.iter().map(Lane::reach).sum();
         if self.bytes >= if reach > 0 { ROUND_BYTES } else { READ_AHEAD_BYTES } && self.waiting() > 1 {
             return 0;
@@ -122,34 +145,59 @@ impl Dispatcher {
         (self.lanes.len() * per_lane + reach).saturating_sub(self.waiting())
     }
 
-    pub fn push(&mut self, event: Event, now: Instant) {
-        let sequence = event.sequence;
-        if sequence <= self.last_read.sequence {
+    pub fn push(&mut self, mut event: Event, now: Instant) {
+        let ledger = &mut self.ledgers[event.part];
+        if event.sequence <= ledger.last_read.sequence {
             return;
         }
-        let mut before = std::mem::replace(&mut self.last_read, event.position());
-        if before.is_start() {
-            before.enqueued = Some(event.enqueued);
+        let wanted = ledger.read(&event);
+        match (event.fault.take(), &mut self.orderer) {
+            (Some(fault), orderer) => {
+                orderer.iter_mut().for_each(|orderer| orderer.pass_over(&event));
+                wanted.then(|| self.refuse(event, Cause::Malformed, fault));
+            }
+            (None, None) => _ = wanted.then(|| self.enqueue(event, now)),
+            (None, Some(orderer)) => {
+                let key = if orderer.by_key() { event.key(ledger.key.as_ref()) } else { String::new() };
+                let judged = orderer.push(event, &key, !wanted);
+                match (judged.refused.filter(|_| wanted), judged.fate) {
+                    (Some(event), Fate::DeadLettered(rule, why)) => self.refuse(event, cause(rule), why),
+                    (Some(event), _) => self.close(&event),
+                    (None, _) => {}
+                }
+            }
         }
-        if self.restored.done.contains(sequence) {
-            return;
+        self.release(now);
+    }
+
+    /// The event never reaches the handler.
+    fn refuse(&mut self, event: Event, cause: Cause, message: String) {
+        (self.waiting, self.bytes) = (self.waiting + 1, self.bytes + event.body.len());
+        let error = Some(CallError { status: None, message });
+        self.condemned.push_back(Condemned { event: event.into(), cause, attempts: 0, error });
+    }
+
+    /// Moves the events whose turn has come into the lanes, as far as there is room.
+    fn release(&mut self, now: Instant) {
+        while self.orderer.is_some()
+            && self.room() > 0
+            && let Some(event) = self.orderer.as_mut().and_then(Orderer::pop)
+        {
+            self.enqueue(event, now);
         }
-        let key = (self.lanes.len() > 1).then(|| event.key(self.key_source.as_ref()));
-        let lane = key.as_ref().map_or(0, |key| self.lane_for(key));
-        let attempts = self.restored.attempts.get(&sequence).copied().unwrap_or(0);
-        let failed = self.restored.failed.contains(sequence);
-        self.bytes += event.body.len();
-        let entry = Entry {
-            event: Arc::new(event),
-            attempts,
-            calls: self.restored.calls.take_if(|_| failed).unwrap_or(attempts),
-            failed,
-            fragile: self.restored.fragile.contains(sequence),
-            error: self.restored.error.take_if(|_| failed),
-        };
-        self.unfinished.insert(sequence, Unfinished { before, key });
-        self.lanes[lane].parts.extend(self.restored.part.take().filter(|size| *size > 0));
-        self.lanes[lane].push(entry, &self.rules, now);
+    }
+
+    fn enqueue(&mut self, event: Event, now: Instant) {
+        let (part, mut lane) = (event.part, 0);
+        if self.lanes.len() > 1 {
+            let key = event.key(self.ledgers[part].key.as_ref());
+            lane = self.lane_for(&key);
+            self.key_of.insert((part, event.sequence), key);
+        }
+        (self.waiting, self.bytes) = (self.waiting + 1, self.bytes + event.body.len());
+        let (ledger, lane) = (&mut self.ledgers[part], &mut self.lanes[lane]);
+        lane.parts.extend(ledger.restored.part.take().filter(|size| *size > 0 && lane.queue.is_empty()));
+        lane.push(ledger.entry(event), &self.rules, now);
     }
 
     /// A key keeps its lane while it has unfinished events. A new one goes where it waits least, unless a lane needs
@@ -195,6 +243,7 @@ impl Dispatcher {
         }
         effects.done.iter().for_each(|event| self.forget(event));
         self.condemned.extend(effects.condemned);
+        self.release(now);
         effects.failure
     }
 
@@ -203,15 +252,17 @@ impl Dispatcher {
     }
 
     /// The next dead letter is stored durably.
-    pub fn buried(&mut self) {
+    pub fn buried(&mut self, now: Instant) {
         if let Some(condemned) = self.condemned.pop_front() {
             self.forget(&condemned.event);
         }
+        self.release(now);
     }
 
     fn forget(&mut self, event: &Event) {
-        self.bytes -= event.body.len();
-        if let Some(key) = self.unfinished.remove(&event.sequence).and_then(|unfinished| unfinished.key)
+        (self.waiting, self.bytes) = (self.waiting - 1, self.bytes - event.body.len());
+        self.close(event);
+        if let Some(key) = self.key_of.remove(&(event.part, event.sequence))
             && let Some((_, count)) = self.keys.get_mut(&key)
         {
             *count -= 1;
@@ -221,15 +272,25 @@ impl Dispatcher {
         }
     }
 
+    /// The checkpoint may pass the event.
+    fn close(&mut self, event: &Event) {
+        self.ledgers[event.part].finish(event.sequence);
+        self.orderer.iter_mut().for_each(|orderer| orderer.finished(event.part, event.sequence));
+    }
+
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
         let rest = self.probe.as_ref().and_then(|probe| probe.resumes).filter(|time| *time > now);
         self.lanes.iter().filter_map(|lane| lane.next_wake(now)).chain(rest).min()
     }
 
-    /// The stall of the oldest event that has one.
-    pub fn stall(&self, now: Instant) -> Option<Problem> {
-        let stalled = |lane: &Lane| Some((lane.queue.front()?.event.sequence, lane.stall(&self.rules, now)?));
-        self.lanes.iter().filter_map(stalled).min_by_key(|(sequence, _)| *sequence).map(|(_, problem)| problem)
+    /// The stall of the oldest event that has one, and that event's part.
+    pub fn stall(&self, now: Instant) -> Option<(usize, Problem)> {
+        let stalled = |lane: &Lane| {
+            let head = &lane.queue.front()?.event;
+            Some((head.sequence, (head.part, lane.stall(&self.rules, now)?)))
+        };
+        let oldest = self.lanes.iter().filter_map(stalled).min_by_key(|(sequence, _)| *sequence);
+        oldest.map(|(_, stall)| stall).or_else(|| Some((0, self.orderer.as_ref()?.stall()?)))
     }
 
     pub fn probe_end(&self) -> Option<ProbeEnd> {
@@ -240,34 +301,27 @@ impl Dispatcher {
         }
     }
 
-    /// The position just behind the oldest unfinished event, and what is known beyond it.
-    pub fn checkpoint(&self) -> (Position, Notes) {
-        let mut notes = self.restored.after(self.last_read.sequence);
-        let Some((oldest, first)) = self.unfinished.first_key_value() else { return (self.last_read.clone(), notes) };
-        let ends = self.unfinished.keys().skip(1).map(|next| next - 1).chain([self.last_read.sequence]);
-        for (sequence, end) in self.unfinished.keys().zip(ends) {
-            notes.done.insert(sequence.saturating_add(1)..=end);
+    pub fn checkpoint(&self, part: usize) -> (Position, Notes) {
+        let entries =
+            self.lanes.iter().flat_map(|lane| lane.queue.iter().enumerate().map(|(at, entry)| (entry, at == 0)));
+        let (position, mut notes) =
+            self.ledgers[part].checkpoint(entries.filter(|(entry, _)| entry.event.part == part));
+        let splitting = self.lanes.iter().filter_map(|lane| Some((&lane.queue.front()?.event, *lane.parts.last()?)));
+        let oldest = splitting.filter(|(head, _)| head.part == part).min_by_key(|(head, _)| head.sequence);
+        notes.part = oldest.map(|(_, size)| size).or(notes.part);
+        for Condemned { event, .. } in self.condemned.iter().filter(|c| c.event.part == part && c.attempts > 0) {
+            notes.failed.insert(event.sequence..=event.sequence);
         }
-        for entry in self.lanes.iter().flat_map(|lane| &lane.queue) {
-            let sequence = entry.event.sequence;
-            if entry.failed {
-                notes.failed.insert(sequence..=sequence);
-                if sequence == *oldest {
-                    (notes.error, notes.calls) = (entry.error.clone(), Some(entry.calls));
-                }
-            }
-            if entry.fragile {
-                notes.fragile.insert(sequence..=sequence);
-            }
-            if entry.attempts > 0 && (entry.fragile || sequence == *oldest) {
-                notes.attempts.insert(sequence, entry.attempts);
-            }
-        }
-        let holds_oldest = |lane: &&Lane| lane.queue.front().is_some_and(|head| head.event.sequence == *oldest);
-        notes.part = self.lanes.iter().find(holds_oldest).and_then(|lane| lane.parts.last().copied());
-        for condemned in &self.condemned {
-            notes.failed.insert(condemned.event.sequence..=condemned.event.sequence);
-        }
-        (first.before.clone(), notes)
+        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(part, position.sequence));
+        (position, notes)
+    }
+}
+
+fn cause(rule: Rule) -> Cause {
+    match rule {
+        Rule::Missing => Cause::NoTime,
+        Rule::Early => Cause::Early,
+        Rule::Late => Cause::Late,
+        Rule::OutOfOrder => Cause::OutOfOrder,
     }
 }

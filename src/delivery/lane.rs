@@ -158,8 +158,12 @@ impl Lane {
         self.queue.iter().take(limit).take_while(fits).count().max(1)
     }
 
-    pub fn abandon(&mut self) -> Vec<Condemned> {
-        std::mem::take(self).queue.into_iter().map(|entry| entry.condemn(Cause::Abandoned)).collect()
+    /// Gives up the events of one part. The rest start afresh.
+    pub fn abandon(&mut self, part: usize) -> Vec<Condemned> {
+        let (given_up, kept): (VecDeque<_>, _) =
+            std::mem::take(self).queue.into_iter().partition(|entry| entry.event.part == part);
+        self.queue = kept;
+        given_up.into_iter().map(|entry| entry.condemn(Cause::Abandoned)).collect()
     }
 
     /// The call was never made.
@@ -248,7 +252,7 @@ impl Lane {
             }
         }
         if counts && !std::mem::replace(&mut entry.failed, true) {
-            effects.failure = Some(Failure { sequence: entry.event.sequence, error });
+            effects.failure = Some(Failure { part: entry.event.part, sequence: entry.event.sequence, error });
         }
 
         if rejected && rules.on_failure == OnFailure::DeadLetter {

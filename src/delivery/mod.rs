@@ -4,6 +4,7 @@
 
 mod dispatcher;
 mod lane;
+mod ledger;
 mod notes;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod tests;
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use dispatcher::{Dispatcher, ProbeEnd};
+pub use ledger::Resume;
 pub use notes::Notes;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +83,7 @@ pub struct Call {
 /// An event that counts towards the circuit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
+    pub part: usize,
     pub sequence: i64,
     pub error: CallError,
 }
@@ -95,6 +98,13 @@ pub enum Cause {
     Abandoned,
     /// Someone skipped it.
     Skipped,
+    /// It is a record of a blob, and not JSON.
+    Malformed,
+    /// These four are policies of event time.
+    NoTime,
+    Early,
+    Late,
+    OutOfOrder,
 }
 
 /// An event that is to become a dead letter.

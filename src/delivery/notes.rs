@@ -6,6 +6,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::CallError;
+use crate::eventtime::Saved;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -19,7 +20,7 @@ pub struct Notes {
     /// In a call when the handler died: to be sent alone.
     #[serde(skip_serializing_if = "Sequences::is_empty")]
     pub fragile: Sequences,
-    /// Attempts used by fragile events, and by the oldest unfinished one.
+    /// Attempts used by fragile events, and by those that are next to be sent.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attempts: BTreeMap<i64, u32>,
     /// The last error of the oldest unfinished event, once it counts as a failure.
@@ -31,6 +32,12 @@ pub struct Notes {
     /// How many events to send with it, while a failing batch is being split.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part: Option<usize>,
+    /// The sequence number and offset of the last event read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reach: Option<(i64, String)>,
+    /// The watermarks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Saved>,
 }
 
 impl Notes {
@@ -41,6 +48,7 @@ impl Notes {
             set.remove(-1..=sequence);
         }
         notes.attempts.retain(|other, _| *other > sequence);
+        notes.reach.take_if(|(last, _)| *last <= sequence);
         if notes.failed.is_empty() {
             (notes.error, notes.calls) = (None, None);
         }
@@ -82,7 +90,7 @@ impl Sequences {
         }
     }
 
-    fn remove(&mut self, range: RangeInclusive<i64>) {
+    pub fn remove(&mut self, range: RangeInclusive<i64>) {
         let range = *range.start()..range.end().saturating_add(1);
         if !range.is_empty() {
             self.0.remove(range);

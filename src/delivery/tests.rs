@@ -23,9 +23,9 @@ fn event(sequence: i64) -> Event {
 impl Bench {
     fn resume(rules: serde_json::Value, (position, notes): (Position, Notes), events: i64) -> Self {
         let (rules, now): (Delivery, _) = (serde_json::from_value(rules).unwrap(), Instant::now());
-        let mut dispatcher = Dispatcher::new(&rules, None, position, notes, None);
+        let mut dispatcher = Dispatcher::new(&rules, vec![Resume { key: None, position, notes }], None);
         (0..events).for_each(|sequence| dispatcher.push(event(sequence), now));
-        dispatcher.set_tail(events - 1);
+        dispatcher.set_tail(0, events - 1, jiff::Timestamp::UNIX_EPOCH, now);
         Self { dispatcher, now, dead: Vec::new(), failures: Vec::new() }
     }
 
@@ -45,7 +45,7 @@ impl Bench {
         self.failures.extend(self.dispatcher.finish(call.lane, answer(&sequences), self.now).map(|f| f.sequence));
         while let Some(condemned) = self.dispatcher.next_dead_letter() {
             self.dead.push((condemned.event.sequence, condemned.cause));
-            self.dispatcher.buried();
+            self.dispatcher.buried(self.now);
         }
         sequences
     }
@@ -78,7 +78,7 @@ fn rounds_start_at_the_oldest_suspect_reach_twice_as_far_and_count_each_event_on
     let mut bench = Bench::new(json!({"maxBatchSize": 1}), 20);
     assert_eq!(bench.calls(13, |_| status(500)).concat(), [0, 0, 0, 0, 1, 0, 1, 2, 0, 1, 2, 3, 4]);
     assert_eq!(bench.failures, [0, 1, 2, 3, 4]);
-    assert_eq!(bench.dispatcher.checkpoint().0.sequence, -1);
+    assert_eq!(bench.dispatcher.checkpoint(0).0.sequence, -1);
     assert_eq!(bench.calls(20, |_| status(200)).concat(), (0..20).collect::<Vec<_>>());
     assert_eq!(bench.dead, []);
 }
@@ -108,7 +108,7 @@ fn retry_after_is_honoured_and_uses_no_attempt() {
     let start = bench.now;
     let calls = bench.calls(10, |_| Outcome::of_answer(429, String::new(), Some(Duration::from_secs(60))));
     assert_eq!((calls, bench.now - start), (vec![vec![0, 1]; 10], Duration::from_secs(540)));
-    assert_eq!((bench.dispatcher.stall(bench.now).unwrap().reason, bench.failures), (Reason::HandlerBusy, vec![]));
+    assert_eq!((bench.dispatcher.stall(bench.now).unwrap().1.reason, bench.failures), (Reason::HandlerBusy, vec![]));
 }
 
 #[test]
@@ -116,9 +116,9 @@ fn block_never_moves_past_a_failing_event_until_it_is_skipped() {
     let rules = json!({"onFailure": "Block", "maxBatchSize": 1});
     let mut bench = Bench::new(rules.clone(), 3);
     assert!(bench.calls(1000, poison(1, 400))[1..].iter().all(|call| *call == [1]));
-    assert_eq!((bench.dispatcher.stall(bench.now).unwrap().reason, &bench.failures), (Reason::Blocked, &vec![1]));
+    assert_eq!((bench.dispatcher.stall(bench.now).unwrap().1.reason, &bench.failures), (Reason::Blocked, &vec![1]));
 
-    let (position, mut notes) = bench.dispatcher.checkpoint();
+    let (position, mut notes) = bench.dispatcher.checkpoint(0);
     assert_eq!((position.sequence, notes.failing_head(), notes.calls), (0, Some(1), Some(999)));
     notes.skip(1);
     assert_eq!(Bench::resume(rules, (position, notes), 3).call(poison(1, 400)), [2]);
@@ -134,7 +134,7 @@ fn the_attempts_of_an_event_that_kills_the_handler_survive_the_pod() {
     for _ in 0..5 {
         let mut bench = Bench::resume(json!({}), checkpoint, 3);
         calls.push(bench.call(killer));
-        checkpoint = bench.dispatcher.checkpoint();
+        checkpoint = bench.dispatcher.checkpoint(0);
     }
     let mut bench = Bench::resume(json!({}), checkpoint, 3);
     calls.extend(bench.calls(2, killer));
@@ -148,7 +148,7 @@ fn nothing_moves_while_a_dead_letter_is_unwritten() {
     dispatcher.next_calls(now);
     dispatcher.finish(0, status(400), now);
     assert!(dispatcher.next_calls(now).is_empty());
-    assert_eq!(dispatcher.checkpoint().0.sequence, -1);
+    assert_eq!(dispatcher.checkpoint(0).0.sequence, -1);
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_split_and_the_heads_attempts_go_on_after_a_restart() {
     for _ in 0..6 {
         let mut bench = Bench::resume(json!({}), checkpoint, 8);
         sizes.push(bench.call(poison(0, 500)).len());
-        checkpoint = bench.dispatcher.checkpoint();
+        checkpoint = bench.dispatcher.checkpoint(0);
     }
     assert_eq!((sizes, checkpoint.1.failing_head()), (vec![8, 4, 2, 1, 1, 1], Some(0)));
 }
@@ -176,7 +176,11 @@ fn a_long_pause_always_voids_the_round() {
 #[test]
 fn a_failed_probe_calls_again_after_a_rest() {
     let mut bench = Bench::new(json!({}), 0);
-    bench.dispatcher = Dispatcher::new(&Delivery::default(), None, Position::start(), Notes::default(), Some(16));
+    bench.dispatcher = Dispatcher::new(
+        &Delivery::default(),
+        vec![Resume { key: None, position: Position::start(), notes: Notes::default() }],
+        Some(16),
+    );
     (0..9).for_each(|sequence| bench.dispatcher.push(event(sequence), bench.now));
     bench.calls(5, |_| status(500));
     let failed_at = bench.now;
@@ -191,7 +195,7 @@ fn suspects_that_nothing_can_judge_can_be_abandoned() {
     assert!(!bench.dispatcher.holds_only_suspects());
     bench.call(|_| status(500));
     assert!(bench.dispatcher.holds_only_suspects());
-    bench.dispatcher.abandon();
+    bench.dispatcher.abandon(0);
     assert_eq!(
         bench.dispatcher.next_dead_letter().map(|first| (first.event.sequence, first.cause)),
         Some((0, Cause::Abandoned))

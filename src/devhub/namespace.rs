@@ -19,6 +19,11 @@ use super::{
     message::{self, Message},
 };
 
+use crate::{
+    api::TimeFormat,
+    eventtime::{find, read_time},
+};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HubConfig {
     pub name: String,
@@ -49,6 +54,7 @@ pub struct Settings {
     pub key: String,
     pub retention: Retention,
     pub max_message_size: usize,
+    pub arrival_time_field: Option<String>,
 }
 
 impl Settings {
@@ -62,6 +68,7 @@ impl Default for Settings {
             key: super::DEFAULT_KEY.to_owned(),
             retention: Self::RETENTION,
             max_message_size: Self::MAX_MESSAGE_SIZE,
+            arrival_time_field: None,
         }
     }
 }
@@ -110,13 +117,7 @@ impl Hub {
     }
 
     /// A transfer goes to one partition as a whole: the one named, that of its key, or each in turn.
-    pub fn publish(
-        &self,
-        id: Option<&str>,
-        message: Message,
-        format: u32,
-        retention: Retention,
-    ) -> Result<(), Refusal> {
+    pub fn publish(&self, id: Option<&str>, message: Message, format: u32, settings: &Settings) -> Result<(), Refusal> {
         let annotations = message.section(message::ANNOTATIONS);
         let key = frame::entry(&annotations, message::PARTITION_KEY).and_then(frame::text);
         let hash = |key| Sha256::digest(key)[..4].iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
@@ -125,7 +126,14 @@ impl Hub {
             (None, Some(key)) => &self.partitions[hash(key) % self.partitions.len()],
             (None, None) => &self.partitions[self.turn.fetch_add(1, Ordering::Relaxed) % self.partitions.len()],
         };
-        log.lock().append(&message.into_events(format)?, key, Timestamp::now().as_millisecond(), retention);
+        let now = Timestamp::now();
+        for event in message.into_events(format)? {
+            let given = settings.arrival_time_field.as_ref().and_then(|pointer| match event.section(message::DATA) {
+                serde_amqp::Value::Binary(body) => read_time(find(&body, pointer)?, TimeFormat::Auto).ok(),
+                _ => None,
+            });
+            log.lock().append(&[event], key, given.unwrap_or(now).as_millisecond(), settings.retention);
+        }
         Ok(())
     }
 }
@@ -146,7 +154,9 @@ impl Namespace {
             let partitions = (0..config.partitions).map(|_| Arc::default()).collect();
             (config.name.to_lowercase(), Arc::new(Hub { config, partitions, turn: AtomicUsize::new(0) }))
         };
-        Self { settings, created: Timestamp::now(), hubs: hubs.into_iter().map(hub).collect() }
+        // Readers take a hub that is newer than their checkpoint for one that has been made again.
+        let created = if settings.arrival_time_field.is_some() { Timestamp::UNIX_EPOCH } else { Timestamp::now() };
+        Self { settings, created, hubs: hubs.into_iter().map(hub).collect() }
     }
 
     pub(super) fn hub(&self, name: &str) -> Result<&Arc<Hub>, Refusal> {

@@ -167,7 +167,7 @@ impl Session {
         let node = match self.links.get(&handle).map(|link| &link.role) {
             Some(Role::Publisher { hub, partition }) => {
                 peer.permits.check(&hub.config.name, Peer::now())?;
-                return hub.publish(partition.as_deref(), message, format, peer.namespace.settings.retention);
+                return hub.publish(partition.as_deref(), message, format, &peer.namespace.settings);
             }
             Some(Role::Requests { node }) => node.clone(),
             _ => return Err(Refusal::new(Refusal::NOT_FOUND, "This link takes no messages.")),

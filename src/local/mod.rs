@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, 
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use manifests::Manifests;
+pub use manifests::Manifests;
 pub use stand_ins::StandIns;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -17,12 +17,12 @@ use tracing::{info, warn};
 
 use crate::{
     api::{
-        CircuitSpec, CircuitStatus, CircuitView, Endpoint, Grant, HostedService, HubPartition, InputStatus,
-        PartitionedService, Problem, Reason, RecoveryMode, Replica, Report,
+        CircuitSpec, CircuitStatus, CircuitView, Endpoint, Grant, HostedService, InputStatus, PartitionedService,
+        Problem, Reason, RecoveryMode, Report,
     },
     credentials::Credentials,
     inspect::inspect,
-    placement::split,
+    placement,
     worker::{Assignment, Supervisor},
 };
 
@@ -53,7 +53,12 @@ struct Service {
     circuit: Option<CircuitView>,
 }
 
-pub async fn run(files: &[PathBuf], stand_ins: StandIns, shutdown: CancellationToken) -> Result<(), Error> {
+pub async fn run(
+    files: &[PathBuf],
+    stand_ins: StandIns,
+    metrics: Option<SocketAddr>,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
     let mut manifests = Manifests::load(files)?;
     manifests.services.retain(|_, service| !service.is_stopped());
     if manifests.services.is_empty() {
@@ -76,7 +81,10 @@ pub async fn run(files: &[PathBuf], stand_ins: StandIns, shutdown: CancellationT
             shutdown.cancelled().await;
             info!("stopping: finishing the calls under way, then checkpointing");
         };
-        tokio::join!(Supervisor::new(credentials.clone(), true).run(assignments, reports, shutdown.clone()), stopping);
+        tokio::join!(
+            Supervisor::new(credentials.clone(), true, metrics).run(assignments, reports, shutdown.clone()),
+            stopping
+        );
         drained.cancel();
     };
     tokio::join!(work, join_all(processes.into_iter().map(|process| process.tend(&drained))));
@@ -141,22 +149,18 @@ async fn keep_assigned(service: &Service, credentials: &Credentials, assign: &wa
 }
 
 fn hosted(Service { object, endpoint, circuit }: &Service, known: Vec<&(InputStatus, i64)>) -> HostedService {
-    let partitions = object.spec.partitions.list();
-    let replica = |(index, partition): (usize, &crate::api::Partition)| {
-        let grants = known.iter().flat_map(|(input, epoch)| {
-            let grant = |id: &String| Grant {
-                hub_partition: HubPartition { input: input.name.clone(), id: id.clone() },
-                epoch: *epoch,
-            };
-            split(&input.hub_partitions, partitions.len(), index).iter().map(grant).collect::<Vec<_>>()
-        });
-        Replica { partition: partition.clone(), grants: grants.collect() }
-    };
-    let sources = known.iter().map(|(input, _)| input.clone()).collect();
+    let sources: Vec<_> = known.iter().map(|(input, _)| input.clone()).collect();
+    let epochs: BTreeMap<_, _> = known.iter().map(|(input, epoch)| (&input.name, *epoch)).collect();
+    let mut replicas = placement::replicas(object, &sources);
+    let count = replicas.len();
+    for (index, replica) in replicas.iter_mut().enumerate() {
+        let places = placement::range(&sources, count, index).into_iter();
+        replica.grants = places.map(|place| Grant { epoch: epochs[&place.input], hub_partition: place }).collect();
+    }
     HostedService {
         name: object.name_any(),
         service_type: endpoint.as_ref().map(|endpoint| endpoint.service_type.clone()),
-        replicas: partitions.iter().enumerate().map(replica).collect(),
+        replicas,
         processing: circuit.clone().and_then(|circuit| object.processing(sources, circuit)),
         replays: Vec::new(),
     }

@@ -37,10 +37,17 @@ impl StandIns {
                 }
             }
             for input in &mut spec.inputs {
-                let (hub, reference) = (&input.event_hub.name, &input.event_hub.connection_secret_ref);
+                let Some((hub, _, reference)) = input.reference() else { continue };
                 if let Some(value) = manifests.secrets.value(reference)? {
                     values.insert(reference.clone(), value);
                     continue;
+                }
+                if input.blobs.is_some() {
+                    let why = format!(
+                        "input {} reads blobs, for which nothing stands in; add Secret {}",
+                        input.name, reference.name
+                    );
+                    return Err(Error::Manifest(format!("service {name}"), why));
                 }
                 info!(
                     "there is no Secret {}: hub {hub} is embedded, and its events last as long as this process",
@@ -48,7 +55,7 @@ impl StandIns {
                 );
                 hubs.insert(
                     hub.to_lowercase(),
-                    HubConfig { name: hub.clone(), partitions: self.hub_partitions, groups: Vec::new() },
+                    HubConfig { name: hub.to_owned(), partitions: self.hub_partitions, groups: Vec::new() },
                 );
                 embedded.push(reference.clone());
                 // The checkpoints outlive the embedded hub.

@@ -3,7 +3,7 @@
 //! The group controller has a part in two of them: it gives a `Replay` to a worker, and takes the hub partition of a
 //! `Skip` from its reader.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -20,16 +20,15 @@ use crate::{
         Action, Checkpoints, Command, CommandSpec, CommandStatus, FailingHead, HubPartition, Input, InputStatus,
         LetterResult, PartitionedService, Problem, Reason,
     },
-    azure::{Hub, Start},
     clock,
     credentials::Credentials,
     delivery::{Cause, Condemned},
-    event::{Event, Position},
     store::{
         Source, Store,
         checkpoint::{self, Claim, Holder},
         dead_letter::{DeadLetter, Shelf},
     },
+    upstream::Upstream,
 };
 
 /// An answer that nobody has fetched is deleted after this long.
@@ -186,20 +185,30 @@ fn replayed(
 
 /// Claims the checkpoint as a reader would, so that a worker which has not let go cannot undo this.
 async fn skip(target: &Target<'_>, store: &Store, id: &str, sequence: i64, epoch: i64) -> Result<(), Error> {
-    let (spec, owner) = (&target.input.event_hub, target.service.owner());
-    let access = target.credentials.hub(spec).await?;
-    let source = Source::new(&access, spec);
+    let (upstream, source) = Upstream::connect(&target.credentials, target.input).await?;
+    let skipped = skip_in(target, (&upstream, &source), store, (id, sequence), epoch).await;
+    upstream.close().await;
+    skipped
+}
+
+async fn skip_in(
+    target: &Target<'_>,
+    (upstream, source): (&Upstream, &Source),
+    store: &Store,
+    (id, sequence): (&str, i64),
+    epoch: i64,
+) -> Result<(), Error> {
+    let owner = target.service.owner();
     let mut holder = Holder::new(source.clone(), id, Claim { owner: owner.clone(), epoch });
     let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, so nothing holds it up"));
     let (position, mut notes) = holder.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
-    if notes.failing_head() != Some(sequence) {
+    if notes.failing_head() != Some(sequence) || !upstream.bears_out(&position, &notes).await? {
         return Err(Error::NotTheHead(sequence));
     }
 
-    let hub = Hub::connect(&access, &spec.name, &spec.consumer_group).await?;
-    let event = tokio::time::timeout(READ_DEADLINE, read_one(&hub, id, sequence, epoch)).await;
-    hub.close().await;
-    let event = event.map_err(|_| Reason::HubUnreachable.because("the hub does not send the event; try again"))??;
+    let event = tokio::time::timeout(READ_DEADLINE, upstream.event(id, &position, sequence, epoch)).await;
+    let event = event.map_err(|_| Reason::HubUnreachable.because("the event does not come; try again"))??;
+    let event = event.ok_or(Error::Expired(sequence))?;
 
     let condemned = Condemned {
         event: event.into(),
@@ -209,18 +218,8 @@ async fn skip(target: &Target<'_>, store: &Store, id: &str, sequence: i64, epoch
     };
     let place = HubPartition { input: target.input.name.clone(), id: id.to_owned() };
     Shelf::new(store, &target.known.source)
-        .put(&DeadLetter::new(&owner, &source, &place, &condemned, Timestamp::now()))
+        .put(&DeadLetter::new(&owner, source, &place, &condemned, Timestamp::now()))
         .await?;
     notes.skip(sequence);
     Ok(holder.write(store, &position, &notes).await?)
-}
-
-async fn read_one(hub: &Hub, id: &str, sequence: i64, epoch: i64) -> Result<Event, Error> {
-    if hub.partition(id).await?.first > sequence {
-        return Err(Error::Expired(sequence));
-    }
-    let before = Position { sequence: sequence.saturating_sub(1), offset: String::new(), enqueued: None };
-    let link = hub.attach(id, Start::After(&before), epoch, 1).await?;
-    let first = pin!(link.events()).next().await.transpose()?;
-    first.filter(|event| event.sequence == sequence).ok_or(Error::Expired(sequence))
 }

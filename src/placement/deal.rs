@@ -2,6 +2,25 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use crate::api::{HubPartition, InputStatus, PartitionedService, Replica};
+
+/// The hub partitions of the `index`th of a service's `parts` partitions.
+pub fn range(inputs: &[InputStatus], parts: usize, index: usize) -> Vec<HubPartition> {
+    let place = |input: &InputStatus, id: &String| HubPartition { input: input.name.clone(), id: id.clone() };
+    inputs
+        .iter()
+        .flat_map(|input| split(&input.hub_partitions, parts, index).iter().map(move |id| place(input, id)))
+        .collect()
+}
+
+/// One replica of each partition, with no grants. A merge lacks something for as long as an input is not `known`.
+pub fn replicas(service: &PartitionedService, known: &[InputStatus]) -> Vec<Replica> {
+    let (partitions, unknown) = (service.spec.partitions.list(), service.spec.inputs.len().saturating_sub(known.len()));
+    let merges = |index| service.merges().then(|| range(known, partitions.len(), index).len() + unknown);
+    let replica = |(index, partition)| Replica { partition, grants: Vec::new(), merges: merges(index) };
+    partitions.iter().cloned().enumerate().map(replica).collect()
+}
+
 /// The `index`th of `parts` contiguous ranges. The first ones take the leftover items.
 pub fn split<T>(items: &[T], parts: usize, index: usize) -> &[T] {
     let start = |index: usize| index * (items.len() / parts) + index.min(items.len() % parts);

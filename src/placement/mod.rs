@@ -11,7 +11,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use deal::{deal, split};
+pub use deal::{deal, range, replicas};
 
 use crate::api::ActivationMode;
 

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::*;
+use super::{deal::split, *};
 use crate::{api::ActivationMode::*, testing::seeded};
 
 /// Hosts that are scheduled as Kubernetes would, and move one phase on at each step.

@@ -12,7 +12,7 @@ use super::history::Fact;
 use crate::{
     api::{CircuitSpec, CircuitState, CircuitStatus, CircuitView, Delivery, FailureRecord, HubPartition, Ordering},
     circuit::{self, Breaker, Evidence, Mode},
-    delivery::{Call, CallError, Cause, Dispatcher, Notes, Outcome},
+    delivery::{Call, CallError, Cause, Dispatcher, Notes, Outcome, Resume},
     event::{Event, Position},
     store::checkpoint::{Checkpoint, Claim},
 };
@@ -257,7 +257,7 @@ impl World {
         let claim = Claim { owner: SERVICE.to_owned(), epoch: reader.epoch };
         let admitted = partition.stored.admit(&claim, None).is_ok();
         if admitted {
-            let (position, notes) = reader.dispatcher.checkpoint();
+            let (position, notes) = reader.dispatcher.checkpoint(0);
             partition.history.push(Fact::Checkpointed { sequence: position.sequence, epoch: reader.epoch });
             let notes = serde_json::from_value(serde_json::json!(notes)).unwrap();
             partition.stored = Checkpoint { position: Some(position), notes, claim: Some(claim) };
@@ -303,7 +303,8 @@ impl World {
                 (position.sequence + 1) as usize,
                 if let Mode::Probe { allowance, .. } = mode { Some(allowance) } else { None },
             );
-            let dispatcher = Dispatcher::new(&self.scenario.delivery, None, position, notes, probe);
+            let dispatcher =
+                Dispatcher::new(&self.scenario.delivery, vec![Resume { key: None, position, notes }], probe);
             let (calls, queued, save_at) = (Vec::new(), Vec::new(), now + CHECKPOINT_INTERVAL);
             self.readers.push(Reader {
                 partition: index,
@@ -350,11 +351,11 @@ impl World {
         while let Some(condemned) = reader.dispatcher.next_dead_letter() {
             partition.history.push(Fact::DeadLettered(condemned.event.sequence));
             partition.dead.entry(condemned.event.sequence).or_insert((condemned.cause, now));
-            reader.dispatcher.buried();
+            reader.dispatcher.buried(instant);
         }
         let arrived = events.partition_point(|event| event.arrives <= now);
-        reader.dispatcher.set_tail(arrived as i64 - 1);
-        while reader.next < arrived && reader.dispatcher.room() > 0 {
+        reader.dispatcher.set_tail(0, arrived as i64 - 1, time(now), instant);
+        while reader.next < arrived && reader.dispatcher.wants(0) {
             let (sequence, partition_key) = (reader.next as i64, Some(events[reader.next].key.to_string()));
             reader.dispatcher.push(Event { sequence, partition_key, ..Event::default() }, instant);
             reader.next += 1;

@@ -10,7 +10,7 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
-const MAX_BODY: u64 = 16 << 20;
+const MAX_BODY: u64 = 256 << 20;
 /// A write that meets this many conflicts in a row gives up until its caller tries again.
 const CONFLICTS: usize = 4;
 

@@ -11,6 +11,7 @@ use crate::{
     api::{HubPartition, LetterSummary, Problem, Reason, one_line, whole_second},
     delivery::{CallError, Cause, Condemned},
     event::{BodyType, Event},
+    upstream::record_id,
 };
 
 const VERSION: u32 = 1;
@@ -31,6 +32,10 @@ pub struct DeadLetter {
     pub sequence_number: i64,
     pub offset: String,
     pub enqueued_time: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_time: Option<Timestamp>,
     pub partition_key: Option<String>,
     pub properties: Map<String, Value>,
     pub system_properties: Map<String, Value>,
@@ -56,6 +61,8 @@ impl DeadLetter {
             sequence_number: event.sequence,
             offset: event.offset.clone(),
             enqueued_time: event.enqueued,
+            time: event.time,
+            original_time: event.original_time,
             partition_key: event.partition_key.clone(),
             properties: event.properties.clone(),
             system_properties: event.system_properties.clone(),
@@ -101,6 +108,9 @@ impl DeadLetter {
             body_type: self.body_type,
             properties: self.properties,
             system_properties: self.system_properties,
+            time: self.time,
+            original_time: self.original_time,
+            ..Event::default()
         })
     }
 
@@ -142,9 +152,22 @@ impl<'a> Shelf<'a> {
 
     /// The name depends on the event alone, so writing it twice makes one.
     pub async fn put(&self, letter: &DeadLetter) -> Result<(), Problem> {
-        let id = format!("{}-{}", letter.sequence_number, letter.enqueued_time.as_millisecond());
-        let (name, body) = (self.name(&letter.hub_partition, &id), serde_json::json!(letter).to_string());
-        self.store.put(&name, &letter.metadata(), &body, &Precondition::Absent).await.map(drop)
+        let (partition, body, record) =
+            (&letter.hub_partition, serde_json::json!(letter).to_string(), record_id(&letter.offset));
+        let mut time = letter.enqueued_time.as_millisecond();
+        loop {
+            let id = format!("{}-{time}", letter.sequence_number);
+            let written =
+                self.store.put(&self.name(partition, &id), &letter.metadata(), &body, &Precondition::Absent).await?;
+            // When blobs change, another record of the same second can get the same number.
+            if written.is_some()
+                || record.is_none()
+                || record_id(&DeadLetter::parse(&self.text(partition, &id).await?)?.offset) == record
+            {
+                return Ok(());
+            }
+            time += 1;
+        }
     }
 
     pub async fn text(&self, partition: &str, letter: &str) -> Result<String, Problem> {
@@ -206,6 +229,17 @@ mod tests {
     #[test]
     fn a_newer_format_is_named() {
         assert!(DeadLetter::parse(r#"{"version": 2}"#).unwrap_err().message.contains("format version 2"));
+    }
+
+    #[tokio::test]
+    async fn two_records_with_one_number_are_two_letters() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::Folder(Folder(folder.path().into()));
+        let (shelf, letter) = (Shelf::new(&store, "ns/hub/group"), DeadLetter::parse(&first_version()).unwrap());
+        for offset in ["blob:1:1:a:0", "blob:1:1:b:0", "blob:1:1:b:ff"] {
+            shelf.put(&DeadLetter { offset: offset.to_owned(), ..letter.clone() }).await.unwrap();
+        }
+        assert_eq!(shelf.list(None, None).await.unwrap().0.len(), 2);
     }
 
     #[tokio::test]

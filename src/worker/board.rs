@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
-    api::{CircuitState, FailureRecord, HubPartition, Problem, Reason},
+    api::{CircuitState, EventTimeStatus, FailureRecord, HubPartition, Problem, Reason, RuleCounts},
     circuit::{Breaker, Mode},
     delivery::{Failure, ProbeEnd},
 };
@@ -17,6 +17,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReaderId {
     pub service: String,
+    /// The first of its hub partitions.
     pub place: HubPartition,
 }
 
@@ -24,10 +25,16 @@ pub struct ReaderState {
     pub circuit: String,
     pub mode: Mode,
     pub stop: CancellationToken,
-    /// Why nothing comes from the hub.
-    pub intake: Option<Problem>,
-    /// Why nothing goes to the handler or the store.
+    /// One for each part.
+    pub places: Vec<HubPartition>,
+    /// For each part: why nothing comes from it.
+    pub intake: Vec<Option<Problem>>,
+    /// Why nothing goes to the handler or the store, and the part at fault.
     pub delivery: Option<Problem>,
+    pub stalled_part: usize,
+    /// Events held for event time, and the lowest watermark once there is one.
+    pub held: usize,
+    pub watermark: Option<Timestamp>,
     /// A call has succeeded, or there was nothing to deliver.
     pub settled: bool,
 }
@@ -36,9 +43,35 @@ pub struct ReaderState {
 pub struct State {
     pub breakers: BTreeMap<String, Breaker>,
     pub readers: BTreeMap<ReaderId, ReaderState>,
+    /// By service that has event time.
+    pub counts: BTreeMap<String, RuleCounts>,
+}
+
+/// What a pump has to say after each step.
+#[derive(Default)]
+pub struct Progress {
+    pub stall: Option<(usize, Problem)>,
+    pub waiting: usize,
+    pub probe_end: Option<ProbeEnd>,
+    pub idle: bool,
+    pub counts: Option<RuleCounts>,
+    pub held: usize,
+    pub watermark: Option<Timestamp>,
 }
 
 impl State {
+    /// With `at_rest`, the delay is given even if no event is held.
+    pub fn event_time(&self, service: &str, now: Timestamp, at_rest: bool) -> Option<EventTimeStatus> {
+        let readers = self.readers.iter().filter(|(id, _)| id.service == service).map(|(_, reader)| reader);
+        let lowest =
+            readers.clone().filter(|reader| at_rest || reader.held > 0).filter_map(|reader| reader.watermark).min();
+        Some(EventTimeStatus {
+            counts: *self.counts.get(service)?,
+            held: readers.map(|reader| reader.held as u64).sum(),
+            watermark_delay_seconds: lowest.map_or(0, |lowest| now.duration_since(lowest).as_secs().max(0) as u64),
+        })
+    }
+
     /// Applies the circuit rules, and stops at once the readers whose mode has passed.
     pub fn advance(&mut self, now: Timestamp) {
         for (circuit, breaker) in &mut self.breakers {
@@ -83,36 +116,42 @@ impl Seat {
         self.board.changed.notify_one();
     }
 
-    pub fn intake(&self, stall: Option<Problem>) {
+    pub fn intake(&self, part: usize, stall: Option<Problem>) {
         self.update(|reader, _| {
-            replace_stall(&mut reader.intake, stall, |old, new| old == new);
+            replace_stall(&mut reader.intake[part], stall, |old, new| old == new);
             false
         });
     }
 
-    pub fn delivery(&self, stall: Option<Problem>, waiting: usize, probe_end: Option<ProbeEnd>, idle: bool) {
+    pub fn progress(&self, Progress { stall, waiting, probe_end, idle, counts, held, watermark }: Progress) {
         let ReaderId { service, place } = &self.id;
+        if let Some(counts) = counts {
+            *self.board.state.lock().counts.entry(service.clone()).or_default() += counts;
+        }
         self.update(|reader, breaker| {
             let Some(breaker) = breaker else { return false };
-            reader.settled |= idle;
+            (reader.settled, reader.held, reader.watermark) = (reader.settled || idle, held, watermark);
             breaker.record_waiting(service, place, waiting);
             if reader.stop.is_cancelled() {
                 return false;
             }
             // These quote the handler, which may say something else each time.
+            let (part, stall) = stall.unzip();
+            reader.stalled_part = part.unwrap_or(0);
             replace_stall(&mut reader.delivery, stall, |old, new| old.reason == new.reason);
-            breaker.record_probe(service, place, probe_end);
+            reader.places.iter().for_each(|place| breaker.record_probe(service, place, probe_end));
             probe_end.is_some()
         });
     }
 
     pub fn call_ended(&self, succeeded: bool, failure: Option<Failure>) {
-        let (ReaderId { service, place }, time) = (&self.id, Timestamp::now());
+        let (service, time) = (&self.id.service, Timestamp::now());
         self.update(|reader, breaker| {
             let Some(breaker) = breaker else { return false };
             reader.settled |= succeeded;
             breaker.record_call(service, succeeded, time);
-            let Some(Failure { sequence, error }) = failure else { return reader.mode != Mode::Run };
+            let Some(Failure { part, sequence, error }) = failure else { return reader.mode != Mode::Run };
+            let place = &reader.places[part];
             breaker.record_failure(FailureRecord {
                 time,
                 service: service.clone(),

@@ -11,13 +11,15 @@ use crate::{
     api::HubPartition,
     event::{BodyType, Event},
     store::Source,
+    upstream,
 };
 
 pub const CONTENT_TYPE: &str = "application/cloudevents-batch+json";
 
 /// The attributes that all events of one hub partition share.
 pub struct Envelope {
-    source: String,
+    hub: String,
+    container: String,
     place: HubPartition,
 }
 
@@ -28,6 +30,8 @@ struct CloudEvent<'a> {
     source: &'a str,
     r#type: &'static str,
     time: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    originaltime: Option<Timestamp>,
     input: &'a str,
     partitionid: &'a str,
     sequencenumber: String,
@@ -52,28 +56,36 @@ struct CloudEvent<'a> {
     data_base64: Option<String>,
 }
 
+/// There is an envelope for each part.
+pub fn batch(envelopes: &[Envelope], events: &[impl Borrow<Event>], replay: Option<&str>) -> Vec<u8> {
+    let mut body = Vec::with_capacity(events.iter().map(|event| event.borrow().body.len() + 400).sum());
+    let events: Vec<_> =
+        events.iter().map(Borrow::borrow).map(|event| envelopes[event.part].wrap(event, replay)).collect();
+    serde_json::to_writer(&mut body, &events).expect("strings and JSON can be written to memory");
+    body
+}
+
 impl Envelope {
     pub fn new(source: &Source, place: &HubPartition) -> Self {
-        Self { source: format!("sb://{}/{}", source.namespace, source.hub).to_lowercase(), place: place.clone() }
-    }
-
-    pub fn batch(&self, events: &[impl Borrow<Event>], replay: Option<&str>) -> Vec<u8> {
-        let mut body = Vec::with_capacity(events.iter().map(|event| event.borrow().body.len() + 400).sum());
-        let events: Vec<_> = events.iter().map(|event| self.wrap(event.borrow(), replay)).collect();
-        serde_json::to_writer(&mut body, &events).expect("strings and JSON can be written to memory");
-        body
+        let url = |scheme| format!("{scheme}://{}/{}", source.namespace, source.hub).to_lowercase();
+        Self { hub: url("sb"), container: url("https"), place: place.clone() }
     }
 
     fn wrap<'a>(&'a self, event: &'a Event, replayid: Option<&'a str>) -> CloudEvent<'a> {
         let text = |map: &Map<String, Value>| (!map.is_empty()).then(|| serde_json::to_string(map).unwrap_or_default());
         let data = serde_json::from_slice::<&RawValue>(event.text()).ok();
+        let (id, source) = match upstream::record_id(&event.offset) {
+            Some(id) => (id.to_owned(), &self.container),
+            // A hub that is made again starts its sequence numbers afresh; the time tells its events apart.
+            None => (format!("{}-{}-{}", self.place.id, event.sequence, event.enqueued.as_millisecond()), &self.hub),
+        };
         CloudEvent {
             specversion: "1.0",
-            // A hub that is made again starts its sequence numbers afresh; the time tells its events apart.
-            id: format!("{}-{}-{}", self.place.id, event.sequence, event.enqueued.as_millisecond()),
-            source: &self.source,
+            id,
+            source,
             r#type: "dev.penstock.event",
-            time: event.enqueued,
+            time: event.time.unwrap_or(event.enqueued),
+            originaltime: event.original_time,
             input: &self.place.input,
             partitionid: &self.place.id,
             sequencenumber: event.sequence.to_string(),
@@ -100,7 +112,7 @@ mod tests {
     fn batch(event: Event) -> String {
         let source = Source { namespace: "Shop.example".into(), hub: "orders".into(), consumer_group: "g".into() };
         let envelope = Envelope::new(&source, &HubPartition { input: "in".into(), id: "3".into() });
-        String::from_utf8(envelope.batch(&[event], None)).unwrap()
+        String::from_utf8(super::batch(&[envelope], &[event], None)).unwrap()
     }
 
     #[test]

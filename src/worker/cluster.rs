@@ -24,7 +24,7 @@ use crate::{
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 const WRITE_DEADLINE: Duration = Duration::from_secs(3);
 
-pub async fn run(client: Client, name: &str, shutdown: CancellationToken) {
+pub async fn run(client: Client, name: &str, metrics: Option<std::net::SocketAddr>, shutdown: CancellationToken) {
     let api: Api<Activation> = Api::default_namespaced(client.clone());
     let (found, mut activations) = watch::channel(None);
     let (assign, assignments) = watch::channel(Assignment::default());
@@ -35,7 +35,7 @@ pub async fn run(client: Client, name: &str, shutdown: CancellationToken) {
         info!(activation = name, "started");
         let (reports, written) = watch::channel(earlier);
         let credentials = Arc::new(Credentials::from_cluster(Api::default_namespaced(client)));
-        let supervisor = Supervisor::new(credentials, false).run(assignments, reports, shutdown.clone());
+        let supervisor = Supervisor::new(credentials, false, metrics).run(assignments, reports, shutdown.clone());
         tokio::join!(supervisor, report(&api, name, written));
     };
     tokio::select! {

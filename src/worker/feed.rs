@@ -1,23 +1,30 @@
 //! Keeps one hub partition's events coming, in order and without gaps, across lost and silent links.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{sleep, timeout},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
+    time::sleep,
 };
 
 use super::{
+    job::Part,
     prefetch::Prefetch,
     reader::{Backoff, Reader, is_superseded},
-    resume,
 };
 use crate::{
     api::{Problem, Reason},
     azure::Hub,
+    clock,
     event::{Event, Position},
     store::{Source, checkpoint::Holder},
+    upstream::{Blobs, Step, Upstream, resume},
 };
 
 /// A quiet link is checked after these times. Azure allows a namespace 50 such checks a second.
@@ -25,47 +32,64 @@ const FIRST_CHECK: Duration = Duration::from_millis(500);
 const QUIET: Duration = Duration::from_secs(5);
 const LONG_QUIET: Duration = Duration::from_secs(30);
 
+/// The least time between checks while held events wait for one.
+const EAGER_CHECK: Duration = Duration::from_millis(500);
+/// Allows for a hub whose clock is behind ours, and for figures that lag.
+const SKEW: Duration = Duration::from_secs(1);
 /// Of bodies between the feed and the pump.
 const BUFFER_BYTES: usize = 1 << 20;
 
+#[allow(clippy::large_enum_variant, reason = "nearly all are events")]
 pub enum Item {
     /// The permit is its share of `BUFFER_BYTES`.
     Event(Event, Option<OwnedSemaphorePermit>),
-    /// The hub's last sequence number.
-    Tail(i64),
+    /// Every event that arrived before the time has a sequence number up to this one.
+    Tail(i64, Timestamp),
 }
 
 pub struct Feed {
     pub reader: Arc<Reader>,
+    pub part: usize,
     pub source: Source,
     pub holder: Holder,
     /// After the last event received.
     pub position: Position,
+    /// How far the checkpoint's notes go.
+    pub reach: Option<(i64, String)>,
     pub sender: mpsc::Sender<Item>,
+    /// The time as of which a held event waits to hear that this hub partition is quiet.
+    pub due: watch::Receiver<Option<Timestamp>>,
 }
 
 impl Feed {
     /// Ends when the pump does, or with a problem that reattaching cannot cure.
-    pub async fn run(mut self, mut hub: Hub) -> Option<Problem> {
+    pub async fn run(mut self, mut upstream: Upstream) -> Option<Problem> {
         let (pump, mut backoff, mut prefetch) = (self.sender.clone(), Backoff::default(), Prefetch::default());
         let buffer = Arc::new(Semaphore::new(BUFFER_BYTES));
         loop {
             let before = self.position.sequence;
+            let follow = async {
+                match &upstream {
+                    Upstream::Hub(hub) => self.follow(hub, &mut prefetch, &buffer).await,
+                    Upstream::Blobs(blobs) => self.walk(blobs, &buffer).await,
+                }
+            };
             let ended = tokio::select! {
-                ended = self.follow(&hub, &mut prefetch, &buffer) => Some(ended.err()),
+                ended = follow => Some(ended.err()),
                 () = pump.closed() => None,
             };
-            hub.close().await;
+            upstream.close().await;
             let problem = ended?;
-            if problem.as_ref().is_some_and(|problem| problem.reason == Reason::PositionLost) {
+            if problem.as_ref().is_some_and(|problem| matches!(problem.reason, Reason::PositionLost | Reason::Starting))
+            {
                 return problem;
             }
             if self.position.sequence > before {
                 backoff = Backoff::default();
             }
-            hub = tokio::select! {
+            upstream = tokio::select! {
                 result = self.reconnect(problem, &mut backoff) => match result {
-                    Ok(hub) => hub,
+                    Ok(upstream) => upstream,
                     Err(problem) => return Some(problem),
                 },
                 () = pump.closed() => return None,
@@ -73,11 +97,11 @@ impl Feed {
         }
     }
 
-    async fn reconnect(&mut self, mut problem: Option<Problem>, backoff: &mut Backoff) -> Result<Hub, Problem> {
+    async fn reconnect(&mut self, mut problem: Option<Problem>, backoff: &mut Backoff) -> Result<Upstream, Problem> {
         let reader = self.reader.clone();
         loop {
             if problem.is_some() {
-                reader.seat.intake(problem);
+                reader.seat.intake(self.part, problem);
                 sleep(backoff.next()).await;
             }
             // The hub keeps a stale reader out only while its successor is attached; the checkpoint always does.
@@ -85,10 +109,10 @@ impl Feed {
             problem = match reader.noting_failure(verified.await) {
                 Err(problem) if is_superseded(&problem) => return Err(problem),
                 Err(problem) => Some(problem),
-                Ok(_) => match reader.connect().await {
-                    Ok((hub, source)) if source == self.source => return Ok(hub),
-                    Ok((hub, _)) => {
-                        hub.close().await;
+                Ok(_) => match Upstream::connect(&reader.credentials, &reader.job.parts[self.part].input).await {
+                    Ok((upstream, source)) if source == self.source => return Ok(upstream),
+                    Ok((upstream, _)) => {
+                        upstream.close().await;
                         return Err(Reason::Starting.because("the Secret now names another hub namespace"));
                     }
                     Err(problem) => Some(problem),
@@ -100,19 +124,23 @@ impl Feed {
     /// Returns `Ok` to ask for a new connection.
     async fn follow(&mut self, hub: &Hub, prefetch: &mut Prefetch, buffer: &Arc<Semaphore>) -> Result<(), Problem> {
         let reader = self.reader.clone();
-        let (id, start_at) = (&reader.job.grant.hub_partition.id, reader.job.input.start_at);
+        let Part { grant, input, .. } = &reader.job.parts[self.part];
+        let (id, start_at, asked) = (&grant.hub_partition.id, input.start_at, Timestamp::now());
         let created = if self.position.enqueued.is_some() { hub.info().await?.created } else { None };
         let partition = hub.partition(id).await?;
         resume::check(&self.position, &partition, created)?;
-        self.send(Item::Tail(resume::tail(start_at, &self.position, &partition))).await;
+        self.send(Item::Tail(resume::tail(start_at, &self.position, &partition), asked - SKEW)).await;
 
-        let link =
-            hub.attach(id, resume::start(start_at, &self.position), reader.job.grant.epoch, prefetch.count()).await?;
+        let link = hub.attach(id, resume::start(start_at, &self.position), grant.epoch, prefetch.count()).await?;
         let mut events = pin!(link.events());
         let (mut patience, mut confirmed, mut owed) = (FIRST_CHECK, false, false);
         loop {
-            if let Ok(event) = timeout(patience, events.next()).await {
-                let event = event.unwrap_or_else(|| Err(Reason::HubUnreachable.because("the link ended")))?;
+            let next = tokio::select! {
+                biased;
+                event = events.next() => Some(event.unwrap_or_else(|| Err(Reason::HubUnreachable.because("the link ended")))?),
+                () = quiet(patience, (!owed).then_some(&mut self.due)) => None,
+            };
+            if let Some(event) = next {
                 if event.sequence <= self.position.sequence {
                     continue;
                 }
@@ -124,10 +152,8 @@ impl Feed {
                     }
                     resume::check(&self.position, &hub.partition(id).await?, created)?;
                 }
-                self.position = event.position();
                 let size = event.body.len();
-                let permit = buffer.clone().acquire_many_owned(size.min(BUFFER_BYTES) as u32).await.ok();
-                self.send(Item::Event(event, permit)).await;
+                self.pass_on(event, buffer).await;
                 if prefetch.observe(size) {
                     return Ok(());
                 }
@@ -135,22 +161,63 @@ impl Feed {
             } else if hub.is_old() {
                 return Ok(());
             } else {
+                let asked = Timestamp::now();
                 let tail = resume::tail(start_at, &self.position, &hub.partition(id).await?);
                 if owed {
                     return Err(Reason::HubUnreachable.because("the hub has events but sends none; reconnecting"));
                 }
-                self.send(Item::Tail(tail)).await;
+                self.send(Item::Tail(tail, asked - SKEW)).await;
                 owed = tail > self.position.sequence;
                 patience = if owed { LONG_QUIET / 2 } else { (patience * 2).clamp(QUIET, LONG_QUIET) };
             }
             if !std::mem::replace(&mut confirmed, true) {
-                reader.seat.intake(None);
+                reader.seat.intake(self.part, None);
             }
         }
+    }
+
+    async fn walk(&mut self, blobs: &Blobs, buffer: &Arc<Semaphore>) -> Result<(), Problem> {
+        let (reader, mut walk) = (self.reader.clone(), blobs.walk(&self.position, self.reach.clone())?);
+        loop {
+            match walk.next().await? {
+                Step::Record(event) => self.pass_on(*event, buffer).await,
+                // A container has no epochs, so only the checkpoint can stop a stale reader.
+                Step::Listed => {
+                    let verified = async { self.holder.refresh(&reader.store().await?, None).await };
+                    reader.noting_failure(verified.await)?;
+                    reader.seat.intake(self.part, None);
+                }
+                Step::CaughtUp(as_of) => {
+                    self.send(Item::Tail(self.position.sequence, as_of)).await;
+                    reader.seat.intake(self.part, None);
+                    sleep(blobs.poll_interval()).await;
+                }
+            }
+        }
+    }
+
+    async fn pass_on(&mut self, mut event: Event, buffer: &Arc<Semaphore>) {
+        (self.position, event.part) = (event.position(), self.part);
+        let permit = buffer.clone().acquire_many_owned(event.body.len().min(BUFFER_BYTES) as u32).await.ok();
+        self.send(Item::Event(event, permit)).await;
     }
 
     async fn send(&self, item: Item) {
         // If the pump has gone, `run` notices.
         let _ = self.sender.send(item).await;
+    }
+}
+
+/// Ends after `patience`, or sooner if a check would then release a held event.
+async fn quiet(patience: Duration, due: Option<&mut watch::Receiver<Option<Timestamp>>>) {
+    let (start, Some(due)) = (Instant::now(), due) else { return sleep(patience).await };
+    loop {
+        let wanted = due.borrow_and_update().and_then(|time| time.checked_add(SKEW).ok()).map(clock::instant);
+        let end =
+            wanted.map_or(start + patience, |time| time.clamp(start + EAGER_CHECK.min(patience), start + patience));
+        tokio::select! {
+            () = clock::sleep_until(Some(end)) => return,
+            Ok(()) = due.changed() => {}
+        }
     }
 }

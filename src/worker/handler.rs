@@ -66,7 +66,7 @@ impl Handler {
         &self,
         body: Vec<u8>,
         manner: Manner,
-        subject: &Subject,
+        subjects: &[Subject],
         stop: &CancellationToken,
     ) -> Option<Outcome> {
         let turn = async {
@@ -77,7 +77,7 @@ impl Handler {
             }
         };
         let _turn = stop.run_until_cancelled(turn).await.filter(|_| !stop.is_cancelled())?;
-        if self.presence.as_ref().is_some_and(|presence| !presence.is_open(subject)) {
+        if self.presence.as_ref().is_some_and(|presence| !subjects.iter().all(|subject| presence.is_open(subject))) {
             return Some(Outcome::NotListening);
         }
         let outcome = self.post(&self.endpoint.path, cloudevents::CONTENT_TYPE, body, manner.timeout).await;

@@ -1,20 +1,24 @@
 //! The worker: read, deliver, checkpoint.
 //!
-//! The [`supervisor`] keeps one [`reader`] per granted hub partition. A reader claims the checkpoint, then runs a
-//! [`feed`] from the hub into a [`pump`], which does what the rules of [`crate::delivery`] say.
+//! The [`supervisor`] keeps one [`reader`] per granted hub partition, or per merge of them. A reader claims the
+//! checkpoints, then runs a [`feed`] from each into a [`pump`], which does what the rules of [`crate::delivery`] say.
 
 mod board;
 mod cloudevents;
 pub mod cluster;
 mod feed;
 mod handler;
+mod job;
 mod lifecycle;
+mod metrics;
 mod prefetch;
 mod presence;
 mod pump;
 mod reader;
 mod replay;
-mod resume;
+mod saver;
+mod spill;
 mod supervisor;
 
+pub use spill::Files;
 pub use supervisor::{Assignment, Supervisor};

@@ -1,24 +1,31 @@
 //! Carries out a dispatcher's decisions: calls, dead letters, and checkpoints, which never hold up a call.
 
-use std::time::{Duration, Instant};
+use std::{
+    future::poll_fn,
+    task::Poll,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use jiff::Timestamp;
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    sync::{mpsc, watch},
+    task::{Id, JoinError, JoinSet},
+};
 use tracing::{info, warn};
 
 use super::{
-    cloudevents::Envelope,
+    board::Progress,
+    cloudevents::{self, Envelope},
     feed::Item,
     handler::Manner,
-    reader::{Backoff, Reader, is_superseded},
+    reader::{Fault, Reader, is_superseded},
+    saver::{Retrying, Saver, Snapshot},
 };
 use crate::{
     api::{OnFailure, Problem, Reason},
     circuit::Mode,
-    delivery::{Dispatcher, Notes, Outcome},
-    event::Position,
+    delivery::{Dispatcher, Outcome},
     store::{
         Source,
         checkpoint::Holder,
@@ -26,185 +33,202 @@ use crate::{
     },
 };
 
-/// A reader that has had nothing to do for this long checkpoints without waiting for the interval.
-const IDLE: Duration = Duration::from_secs(1);
 /// How long a stop waits for the store after the last call has ended. It is within the grace period.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 
-type Snapshot = (Position, Notes);
-
-/// A write that is tried until it works.
-#[derive(Default)]
-struct Retrying {
-    problem: Option<Problem>,
-    backoff: Backoff,
-    not_before: Option<Instant>,
-}
-
-impl Retrying {
-    fn ended(&mut self, problem: Option<Problem>) {
-        match problem {
-            Some(problem) => {
-                (self.problem, self.not_before) = (Some(problem), Some(Instant::now() + self.backoff.next()));
-            }
-            None => *self = Self::default(),
-        }
-    }
+/// The pump's end of one part's feed.
+pub struct Tap {
+    pub source: Source,
+    pub holder: Holder,
+    pub items: mpsc::Receiver<Item>,
+    pub due: watch::Sender<Option<Timestamp>>,
+    pub task: Id,
 }
 
 enum Ended {
     Call(usize, Option<Outcome>),
     DeadLetter(Result<(), Problem>),
-    Checkpoint(Box<(Holder, Snapshot)>, Result<(), Problem>),
+    Checkpoint(usize, Box<(Holder, Snapshot)>, Result<(), Problem>),
 }
 
 pub struct Pump<'a> {
     reader: &'a Reader,
-    source: &'a Source,
-    envelope: Envelope,
+    /// These three have one for each part.
+    taps: Vec<Tap>,
+    envelopes: Vec<Envelope>,
+    savers: Vec<Saver>,
     dispatcher: Dispatcher,
     work: FuturesUnordered<BoxFuture<'a, Ended>>,
     calls: usize,
     burying: bool,
     burial: Retrying,
-    /// Away while a checkpoint is being written.
-    holder: Option<Holder>,
-    saved: Snapshot,
-    saving: Retrying,
-    /// When the next checkpoint is due at the latest, if anything may have changed.
-    save_by: Option<Instant>,
-    last_change: Instant,
+    /// Parts are read in turn, from this one.
+    turn: usize,
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(reader: &'a Reader, source: &'a Source, holder: Holder, dispatcher: Dispatcher) -> Self {
+    pub fn new(reader: &'a Reader, taps: Vec<Tap>, dispatcher: Dispatcher) -> Self {
+        let (job, interval) = (&reader.job, reader.job.checkpoints.interval.get());
+        let saver = |(part, tap): (usize, &Tap)| Saver::new(tap.holder.clone(), dispatcher.checkpoint(part), interval);
         Self {
             reader,
-            source,
-            envelope: Envelope::new(source, &reader.job.grant.hub_partition),
-            saved: dispatcher.checkpoint(),
+            envelopes: taps
+                .iter()
+                .zip(&job.parts)
+                .map(|(tap, part)| Envelope::new(&tap.source, &part.grant.hub_partition))
+                .collect(),
+            savers: taps.iter().enumerate().map(saver).collect(),
+            taps,
             dispatcher,
             work: FuturesUnordered::new(),
             calls: 0,
             burying: false,
             burial: Retrying::default(),
-            holder: Some(holder),
-            saving: Retrying::default(),
-            save_by: None,
-            last_change: Instant::now(),
+            turn: 0,
         }
     }
 
-    /// Returns `Ok` after a stop, and otherwise the problem that ended the feed or the claim.
-    pub async fn run(
-        mut self,
-        items: mpsc::Receiver<Item>,
-        feed: &mut AbortOnDropHandle<Option<Problem>>,
-    ) -> Result<(), Problem> {
-        let result = self.pump(items, feed).await;
-        self.reader.seat.delivery(None, 0, None, false);
+    /// Returns `Ok` after a stop, and otherwise the problem that ended a feed or a claim.
+    pub async fn run(mut self, feeds: &mut JoinSet<Option<Problem>>) -> Result<(), Fault> {
+        let result = self.pump(feeds).await;
+        self.reader.seat.progress(Progress::default());
         result
     }
 
-    async fn pump(
-        &mut self,
-        mut items: mpsc::Receiver<Item>,
-        feed: &mut AbortOnDropHandle<Option<Problem>>,
-    ) -> Result<(), Problem> {
-        let (mut feed_end, mut give_up, mut drained) = (None, None, false);
+    async fn pump(&mut self, feeds: &mut JoinSet<Option<Problem>>) -> Result<(), Fault> {
+        let (mut feed_end, mut give_up, mut drained) = (None::<Fault>, None, false);
         loop {
             let now = Instant::now();
-            // What was read before the feed ended is still delivered: the hub may no longer have it.
-            let spent = feed_end.as_ref().filter(|_| items.is_empty() && self.dispatcher.holds_only_suspects());
-            if spent.is_some_and(|problem: &Problem| problem.reason == Reason::PositionLost) {
-                self.dispatcher.abandon();
-            }
-            drained |= spent.is_some() && self.dispatcher.next_dead_letter().is_none();
+            drained |= feed_end.as_ref().is_some_and(|end| self.has_drained(end));
             let stopping = self.reader.stop.is_cancelled() || drained;
             if !stopping {
                 self.start_calls(now);
             }
             self.start_dead_letter(now);
             let settled = stopping && self.calls == 0;
-            self.start_checkpoint(now, settled && !self.burying);
-            let stall = self.burial.problem.clone().or_else(|| self.dispatcher.stall(now));
-            let stall = stall.or_else(|| self.saving.problem.clone());
-            self.reader.seat.delivery(
-                stall,
-                self.dispatcher.waiting(),
-                self.dispatcher.probe_end(),
-                self.dispatcher.is_idle(),
-            );
+            self.start_checkpoints(now, settled && !self.burying);
+            self.report(now);
 
             if settled {
-                if self.work.is_empty() && self.save_by.is_none() && self.dispatcher.next_dead_letter().is_none() {
-                    info!(after = self.saved.0.sequence, "stopped at a checkpoint");
+                let saved = self.work.is_empty() && self.savers.iter().all(|saver| saver.save_by.is_none());
+                let after = self.savers[0].saved.0.sequence;
+                if saved && self.dispatcher.next_dead_letter().is_none() {
+                    info!(after, "stopped at a checkpoint");
                     return feed_end.filter(|_| drained).map_or(Ok(()), Err);
                 }
                 if now >= *give_up.get_or_insert(now + STOP_PATIENCE) {
-                    warn!(after = self.saved.0.sequence, "stopped with the store away; later events will come again");
+                    warn!(after, "stopped before all was stored; later events will come again");
                     return feed_end.filter(|_| drained).map_or(Ok(()), Err);
                 }
             }
 
-            let timers = [self.dispatcher.next_wake(now), self.burial.not_before, self.saving.not_before, give_up];
-            let wake = timers.into_iter().chain([self.checkpoint_due()]).flatten().filter(|time| *time > now).min();
+            let saving = self.savers.iter().flat_map(|saver| [saver.saving.not_before, saver.due()]);
+            let timers = saving.chain([self.dispatcher.next_wake(now), self.burial.not_before, give_up]);
+            let wake = timers.flatten().filter(|time| *time > now).min();
             tokio::select! {
                 Some(ended) = self.work.next() => self.on_ended(ended)?,
-                Some(item) = items.recv(), if !stopping && self.dispatcher.room() > 0 => self.take(item, &mut items),
-                ended = &mut *feed, if feed_end.is_none() => {
-                    let failed = || Reason::HubUnreachable.because("the hub's client failed; reconnecting");
-                    let problem = ended.ok().flatten().unwrap_or_else(failed);
-                    if is_superseded(&problem) {
-                        return Err(problem);
-                    }
-                    self.reader.seat.intake(Some(problem.clone()));
-                    feed_end = Some(problem);
-                }
+                (part, item) = next_item(&mut self.taps, &self.dispatcher, self.turn), if !stopping => self.take(part, item),
+                Some(ended) = feeds.join_next_with_id() => feed_end = feed_end.or(Some(self.on_feed_ended(ended)?)),
                 () = self.reader.stop.cancelled(), if !stopping => {}
                 () = crate::clock::sleep_until(wake) => {}
             }
         }
     }
 
-    fn take(&mut self, first: Item, items: &mut mpsc::Receiver<Item>) {
+    /// What was read before a feed ended is still delivered: the hub may no longer have it.
+    fn has_drained(&mut self, (part, problem): &Fault) -> bool {
+        let (lost, dispatcher) = (problem.reason == Reason::PositionLost, &mut self.dispatcher);
+        if !self.taps[*part].items.is_empty() {
+            return false;
+        }
+        let holds = lost && dispatcher.cut_off(*part, Instant::now());
+        let spent = dispatcher.holds_only_suspects();
+        if spent && lost {
+            dispatcher.abandon(*part);
+        }
+        spent && !holds && dispatcher.next_dead_letter().is_none()
+    }
+
+    fn on_feed_ended(&self, ended: Result<(Id, Option<Problem>), JoinError>) -> Result<Fault, Fault> {
+        let (task, problem) = ended.unwrap_or_else(|failure| (failure.id(), None));
+        let part = self.taps.iter().position(|tap| tap.task == task).unwrap_or(0);
+        let problem = problem.unwrap_or_else(|| Reason::HubUnreachable.because("the client failed; reconnecting"));
+        if is_superseded(&problem) {
+            return Err((part, problem));
+        }
+        self.reader.seat.intake(part, Some(problem.clone()));
+        Ok((part, problem))
+    }
+
+    fn report(&mut self, now: Instant) {
+        let dispatcher = &mut self.dispatcher;
+        let burial = self
+            .burial
+            .problem
+            .clone()
+            .zip(dispatcher.next_dead_letter())
+            .map(|(problem, next)| (next.event.part, problem));
+        let saving =
+            || self.savers.iter().enumerate().find_map(|(part, saver)| Some((part, saver.saving.problem.clone()?)));
+        let mut progress = Progress {
+            stall: burial.or_else(|| dispatcher.stall(now)).or_else(saving),
+            waiting: dispatcher.waiting(),
+            probe_end: dispatcher.probe_end(),
+            idle: dispatcher.is_idle(),
+            ..Progress::default()
+        };
+        if let Some(orderer) = &mut dispatcher.orderer {
+            (progress.counts, progress.held) = (Some(orderer.take_counts()), orderer.held());
+            progress.watermark = Some(orderer.watermark()).filter(|time| *time > Timestamp::MIN);
+            for (part, tap) in self.taps.iter().enumerate() {
+                tap.due.send_if_modified(|due| std::mem::replace(due, orderer.due(part)) != *due);
+            }
+        }
+        self.reader.seat.progress(progress);
+    }
+
+    fn take(&mut self, part: usize, first: Item) {
         let (now, mut next) = (Instant::now(), Some(first));
         while let Some(item) = next {
             match item {
                 Item::Event(event, _room) => {
                     self.dispatcher.push(event, now);
-                    self.changed(now);
+                    self.savers[part].changed(now);
                 }
-                Item::Tail(sequence) => self.dispatcher.set_tail(sequence),
+                Item::Tail(sequence, as_of) => self.dispatcher.set_tail(part, sequence, as_of, now),
             }
-            next = if self.dispatcher.room() > 0 { items.try_recv().ok() } else { None };
+            next = if self.dispatcher.wants(part) { self.taps[part].items.try_recv().ok() } else { None };
         }
+        self.turn = part + 1;
     }
 
     fn changed(&mut self, now: Instant) {
-        self.last_change = now;
-        self.save_by.get_or_insert(now + self.reader.job.checkpoints.interval.get());
+        self.savers.iter_mut().for_each(|saver| saver.changed(now));
     }
 
     fn start_calls(&mut self, now: Instant) {
         let reader = self.reader;
         for call in self.dispatcher.next_calls(now) {
-            let body = self.envelope.batch(&call.events, None);
+            let body = cloudevents::batch(&self.envelopes, &call.events, None);
             let probe = reader.job.mode != Mode::Run;
             let manner = Manner { timeout: reader.job.delivery.timeout, alone: call.alone, probe };
-            let outcome = reader.handler.call(body, manner, &reader.job.subject, &reader.stop);
+            let outcome = reader.handler.call(body, manner, &reader.job.subjects, &reader.stop);
             self.work.push(outcome.map(move |outcome| Ended::Call(call.lane, outcome)).boxed());
             self.calls += 1;
         }
     }
 
     fn start_dead_letter(&mut self, now: Instant) {
-        let free = !self.burying && self.burial.not_before.is_none_or(|time| now >= time);
-        let Some(condemned) = self.dispatcher.next_dead_letter().filter(|_| free) else { return };
-        let (reader, source, job) = (self.reader, self.source, &self.reader.job);
-        let letter = DeadLetter::new(&job.owner, source, &job.grant.hub_partition, condemned, Timestamp::now());
+        let Some(condemned) = self.dispatcher.next_dead_letter().filter(|_| !self.burying && self.burial.may_try(now))
+        else {
+            return;
+        };
+        let (reader, part) = (self.reader, condemned.event.part);
+        let (source, place) = (&self.taps[part].source, &reader.job.parts[part].grant.hub_partition);
+        let (letter, path) =
+            (DeadLetter::new(&reader.job.owner, source, place, condemned, Timestamp::now()), source.path());
         let write = async move {
-            Shelf::new(&reader.store().await?, &source.path()).put(&letter).await?;
+            Shelf::new(&reader.store().await?, &path).put(&letter).await?;
             warn!(sequence = letter.sequence_number, cause = ?letter.cause, "dead-lettered an event");
             Ok(())
         };
@@ -212,29 +236,21 @@ impl<'a> Pump<'a> {
         self.burying = true;
     }
 
-    fn checkpoint_due(&self) -> Option<Instant> {
-        self.save_by.map(|time| time.min(self.last_change + IDLE))
-    }
-
-    fn start_checkpoint(&mut self, now: Instant, at_once: bool) {
-        let due = self.checkpoint_due().is_some_and(|time| at_once || now >= time);
-        let free = self.saving.not_before.is_none_or(|time| now >= time);
-        let Some(mut holder) = self.holder.take_if(|_| due && free) else { return };
-        self.save_by = None;
-        let snapshot = self.dispatcher.checkpoint();
-        if snapshot == self.saved && self.saving.problem.is_none() {
-            self.holder = Some(holder);
-            return;
-        }
+    fn start_checkpoints(&mut self, now: Instant, at_once: bool) {
         let reader = self.reader;
-        let write = async move {
-            let result = async { holder.write(&reader.store().await?, &snapshot.0, &snapshot.1).await }.await;
-            Ended::Checkpoint(Box::new((holder, snapshot)), reader.noting_failure(result))
-        };
-        self.work.push(write.boxed());
+        for (part, saver) in self.savers.iter_mut().enumerate() {
+            let Some((mut holder, snapshot)) = saver.begin(now, at_once, || self.dispatcher.checkpoint(part)) else {
+                continue;
+            };
+            let write = async move {
+                let result = async { holder.write(&reader.store().await?, &snapshot.0, &snapshot.1).await }.await;
+                Ended::Checkpoint(part, Box::new((holder, snapshot)), reader.noting_failure(result))
+            };
+            self.work.push(write.boxed());
+        }
     }
 
-    fn on_ended(&mut self, ended: Ended) -> Result<(), Problem> {
+    fn on_ended(&mut self, ended: Ended) -> Result<(), Fault> {
         let now = Instant::now();
         match ended {
             Ended::Call(lane, outcome) => {
@@ -247,7 +263,7 @@ impl<'a> Pump<'a> {
             Ended::DeadLetter(result) => {
                 self.burying = false;
                 if result.is_ok() {
-                    self.dispatcher.buried();
+                    self.dispatcher.buried(now);
                     self.changed(now);
                 }
                 let waits = |problem: Problem| {
@@ -255,16 +271,8 @@ impl<'a> Pump<'a> {
                 };
                 self.burial.ended(result.err().map(waits));
             }
-            Ended::Checkpoint(written, result) => {
-                let (holder, snapshot) = *written;
-                self.holder = Some(holder);
-                match &result {
-                    Ok(()) => self.saved = snapshot,
-                    Err(problem) if is_superseded(problem) => return result,
-                    Err(_) => self.save_by = Some(now),
-                }
-                self.saving.ended(result.err());
-            }
+            Ended::Checkpoint(part, _, Err(problem)) if is_superseded(&problem) => return Err((part, problem)),
+            Ended::Checkpoint(part, written, result) => self.savers[part].ended(*written, result, now),
         }
         Ok(())
     }
@@ -279,7 +287,21 @@ impl<'a> Pump<'a> {
         }
         if lost || blocks {
             // Whatever killed the handler may take the pod next, and `penstock skip` looks in the checkpoint.
-            self.save_by = Some(now);
+            self.savers.iter_mut().for_each(|saver| saver.save_by = Some(now));
         }
     }
+}
+
+/// From the first part, counting from `turn`, that has something and is wanted.
+async fn next_item(taps: &mut [Tap], dispatcher: &Dispatcher, turn: usize) -> (usize, Item) {
+    let count = taps.len();
+    poll_fn(|context| {
+        let mut wanted = (turn..turn + count).map(|index| index % count).filter(|part| dispatcher.wants(*part));
+        let ready = wanted.find_map(|part| match taps[part].items.poll_recv(context) {
+            Poll::Ready(Some(item)) => Some((part, item)),
+            Poll::Ready(None) | Poll::Pending => None,
+        });
+        ready.map_or(Poll::Pending, Poll::Ready)
+    })
+    .await
 }

@@ -1,41 +1,39 @@
-//! The life of one grant: connect, claim the checkpoint, then feed the pump until told to stop.
+//! The life of one job: connect, claim the checkpoints, then feed the pump until told to stop.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::sleep};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tracing::{info, warn};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info, warn};
 
-use super::{board::Seat, feed::Feed, handler::Handler, presence::Subject, pump::Pump, resume};
+use super::{
+    board::Seat,
+    feed::Feed,
+    handler::Handler,
+    job::{Job, Part},
+    pump::{Pump, Tap},
+    spill::Files,
+};
 use crate::{
-    api::{Checkpoints, Delivery, Grant, Input, OnPositionLost, Problem, Reason},
-    azure::Hub,
+    api::{OnPositionLost, Problem, Reason},
     circuit::Mode,
     credentials::Credentials,
-    delivery::{Dispatcher, Notes},
+    delivery::{Dispatcher, Notes, Resume},
     event::Position,
     store::{
         Source, Store,
         checkpoint::{Claim, Holder},
     },
+    upstream::Upstream,
 };
 
 const FEED_BUFFER: usize = 128;
-
-/// Everything that a reader depends on. When it changes, the reader stops and another starts.
-#[derive(Clone, PartialEq)]
-pub struct Job {
-    pub grant: Grant,
-    pub subject: Subject,
-    pub owner: String,
-    pub input: Input,
-    pub source: Option<String>,
-    pub checkpoints: Checkpoints,
-    pub delivery: Delivery,
-    pub circuit: String,
-    pub mode: Mode,
-}
 
 pub struct Reader {
     pub job: Job,
@@ -64,84 +62,111 @@ pub fn is_superseded(problem: &Problem) -> bool {
     matches!(problem.reason, Reason::Fenced | Reason::ConsumerGroupInUse)
 }
 
+/// A problem, and the part that has it.
+pub type Fault = (usize, Problem);
+
 struct Opened {
-    hub: Hub,
+    upstream: Upstream,
     source: Source,
     holder: Holder,
-    position: Position,
-    notes: Notes,
+    resume: Resume,
 }
 
 impl Reader {
     pub async fn run(self: Arc<Self>) {
-        let (mut backoff, mut reset) = (Backoff::default(), false);
-        while let Some(opened) = self.stop.run_until_cancelled(self.open(reset)).await {
+        let (mut backoff, mut resets) = (Backoff::default(), BTreeSet::new());
+        while let Some(opened) = self.stop.run_until_cancelled(self.open_all(&mut resets)).await {
             let ended = match opened {
-                Ok(opened) => {
-                    reset = false;
-                    self.read(opened).await
-                }
-                Err(problem) => Err(problem),
+                Ok(opened) => self.read(opened).await,
+                Err(fault) => Err(fault),
             };
-            let Err(mut problem) = ended else { return };
+            let Err((part, mut problem)) = ended else { return };
             if problem.reason == Reason::PositionLost {
-                reset = self.job.input.on_position_lost == OnPositionLost::Skip;
-                problem.message += match reset {
-                    true => "; going on from the oldest event, as onPositionLost says",
-                    false => "; to go on from the oldest event, set the input's onPositionLost: Skip",
+                problem.message += match self.job.parts[part].input.on_position_lost {
+                    OnPositionLost::Skip => {
+                        resets.insert(part);
+                        "; going on from the oldest event, as onPositionLost says"
+                    }
+                    OnPositionLost::Stall => "; to go on from the oldest event, set the input's onPositionLost: Skip",
                 };
             }
-            self.seat.intake(Some(problem));
+            self.seat.intake(part, Some(problem));
             self.stop.run_until_cancelled(sleep(backoff.next())).await;
         }
     }
 
-    async fn open(&self, reset: bool) -> Result<Opened, Problem> {
-        let Job { grant, input, .. } = &self.job;
-        let (hub, source) = self.connect().await?;
-        let claim = Claim { owner: self.job.owner.clone(), epoch: grant.epoch };
-        let mut holder = Holder::new(source.clone(), &grant.hub_partition.id, claim);
+    async fn open_all(&self, resets: &mut BTreeSet<usize>) -> Result<Vec<Opened>, Fault> {
+        let results =
+            join_all(self.job.parts.iter().enumerate().map(|(index, part)| self.open(part, resets.contains(&index))))
+                .await;
+        resets.retain(|index| results[*index].is_err());
+        let fault =
+            results.iter().enumerate().find_map(|(index, result)| Some((index, result.as_ref().err()?.clone())));
+        let opened = results.into_iter().flatten();
+        let Some(fault) = fault else { return Ok(opened.collect()) };
+        join_all(opened.map(|opened| opened.upstream.close())).await;
+        Err(fault)
+    }
+
+    async fn open(&self, Part { grant, input, .. }: &Part, reset: bool) -> Result<Opened, Problem> {
+        let (upstream, source) = Upstream::connect(&self.credentials, input).await?;
+        let (id, claim) = (&grant.hub_partition.id, Claim { owner: self.job.owner.clone(), epoch: grant.epoch });
+        let mut holder = Holder::new(source.clone(), id, claim);
         let claimed = async {
-            let start = resume::first_position(input.start_at, &hub.partition(&grant.hub_partition.id).await?);
-            let store = self.store().await?;
-            let found = holder.claim(&store, self.job.checkpoints.take_over_from.as_deref(), start).await?;
-            if !reset {
-                return Ok(found);
+            let (start, store) = (upstream.first_position(id, input.start_at).await?, self.store().await?);
+            let (mut position, notes) =
+                holder.claim(&store, self.job.checkpoints.take_over_from.as_deref(), start).await?;
+            if reset {
+                warn!(sequence = position.sequence, "giving up the checkpoint's position");
+                position = Position::start();
+            } else if upstream.bears_out(&position, &notes).await? {
+                return Ok((position, notes));
+            } else {
+                warn!("blobs beyond the checkpoint have changed; their records may come again");
             }
-            warn!(sequence = found.0.sequence, "giving up the checkpoint's position");
-            let fresh = (Position::start(), Notes::default());
-            holder.write(&store, &fresh.0, &fresh.1).await.map(|()| fresh)
+            holder.write(&store, &position, &Notes::default()).await.map(|()| (position, Notes::default()))
         };
         match self.noting_failure(claimed.await) {
-            Ok((position, notes)) => Ok(Opened { hub, source, holder, position, notes }),
+            Ok((position, notes)) => {
+                Ok(Opened { upstream, source, holder, resume: Resume { key: input.key.clone(), position, notes } })
+            }
             Err(problem) => {
-                hub.close().await;
+                upstream.close().await;
                 Err(problem)
             }
         }
     }
 
     /// Returns `Ok` when it was told to stop.
-    async fn read(self: &Arc<Self>, Opened { hub, source, holder, position, notes }: Opened) -> Result<(), Problem> {
-        let job = &self.job;
-        info!(epoch = job.grant.epoch, after = position.sequence, "reading");
-        let probe = if let Mode::Probe { allowance, .. } = job.mode { Some(allowance) } else { None };
-        let dispatcher = Dispatcher::new(&job.delivery, job.input.key.as_ref(), position.clone(), notes, probe);
-        let (sender, receiver) = mpsc::channel(FEED_BUFFER);
-        let feed = Feed { reader: self.clone(), source: source.clone(), holder: holder.clone(), position, sender };
-        let mut feed = AbortOnDropHandle::new(tokio::spawn(tracing::Instrument::in_current_span(feed.run(hub))));
-        let result = Pump::new(self, &source, holder, dispatcher).run(receiver, &mut feed).await;
-        if !feed.is_finished() {
-            // The pump has dropped its end of the channel, so the feed is closing its connection.
-            let _ = feed.await;
+    async fn read(self: &Arc<Self>, opened: Vec<Opened>) -> Result<(), Fault> {
+        let (job, mut feeds, mut resumes, mut taps) = (&self.job, JoinSet::new(), Vec::new(), Vec::new());
+        for (part, Opened { upstream, source, holder, resume }) in opened.into_iter().enumerate() {
+            info!(epoch = job.parts[part].grant.epoch, after = resume.position.sequence, "reading");
+            let ((sender, items), (due, follow)) = (mpsc::channel(FEED_BUFFER), watch::channel(None));
+            let (position, reach) = (resume.position.clone(), resume.notes.reach.clone());
+            let feed = Feed {
+                reader: self.clone(),
+                part,
+                source: source.clone(),
+                holder: holder.clone(),
+                position,
+                reach,
+                sender,
+                due: follow,
+            };
+            let task = feeds.spawn(feed.run(upstream).in_current_span()).id();
+            taps.push(Tap { source, holder, items, due, task });
+            resumes.push(resume);
         }
+        let probe = if let Mode::Probe { allowance, .. } = job.mode { Some(allowance) } else { None };
+        let mut dispatcher = Dispatcher::new(&job.delivery, resumes, probe);
+        if let Some(rules) = &job.event_time {
+            dispatcher.order_by(rules, Box::<Files>::default());
+        }
+        let result = Pump::new(self, taps, dispatcher).run(&mut feeds).await;
+        // The pump has dropped its ends of the channels, so the feeds are closing their connections.
+        while feeds.join_next().await.is_some() {}
         result
-    }
-
-    pub async fn connect(&self) -> Result<(Hub, Source), Problem> {
-        let spec = &self.job.input.event_hub;
-        let access = self.credentials.hub(spec).await?;
-        Ok((Hub::connect(&access, &spec.name, &spec.consumer_group).await?, Source::new(&access, spec)))
     }
 
     pub async fn store(&self) -> Result<Store, Problem> {

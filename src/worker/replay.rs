@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::{
     board::Board,
-    cloudevents::Envelope,
+    cloudevents::{self, Envelope},
     handler::{Handler, Manner},
     presence::Subject,
 };
@@ -122,10 +122,19 @@ impl Run {
         let store = self.credentials.store(&self.processing.checkpoints).await?;
         let shelf = Shelf::new(&store, &source.source);
         let letter = DeadLetter::parse(&shelf.text(&place.id, name).await?)?;
-        let body = Envelope::new(&letter.source(), place).batch(&[letter.into_event()?], Some(&self.order.id));
+        let body = cloudevents::batch(
+            &[Envelope::new(&letter.source(), place)],
+            &[letter.into_event()?],
+            Some(&self.order.id),
+        );
         // It may be an event that kills the handler, and no other should take the blame.
         let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false };
-        match self.handler.call(body, manner, &self.subject, &self.stop).await.ok_or_else(stopping)? {
+        match self
+            .handler
+            .call(body, manner, std::slice::from_ref(&self.subject), &self.stop)
+            .await
+            .ok_or_else(stopping)?
+        {
             Outcome::Done => {
                 shelf.remove(&place.id, name).await.map_err(|problem| problem.within("handled, but not removed"))
             }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,19 +12,20 @@ use tokio::{
     sync::watch,
     task::{Id, JoinSet},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{Instrument, error, info_span};
 
 use super::{
     board::{Board, ReaderId, ReaderState, Seat},
     handler::{self, Gate, Handler},
+    job::{self, Job},
     lifecycle::Lifecycles,
-    presence::Subject,
-    reader::{Job, Reader},
+    metrics,
+    reader::Reader,
     replay::Replays,
 };
 use crate::{
-    api::{Endpoint, HostedService, Problem, ReaderReport, Reason, Report, ServiceReport},
+    api::{Endpoint, EventTimeStatus, HostedService, ReaderReport, Reason, Report, ServiceReport},
     circuit::{Breaker, Mode},
     clock,
     credentials::Credentials,
@@ -31,6 +33,9 @@ use crate::{
 
 /// Readers' news is gathered no more often than this. Stopping for a circuit does not wait for it.
 const NEWS_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The figures of event time change with every event, and each report is a write to the API server.
+const FIGURES_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Assignment {
@@ -51,6 +56,10 @@ pub struct Supervisor {
     gates: BTreeMap<String, Gate>,
     /// By service.
     handlers: BTreeMap<String, Arc<Handler>>,
+    /// Of event time, by service, as last reported; and when they may next change.
+    figures: BTreeMap<String, EventTimeStatus>,
+    figures_due: Timestamp,
+    _metrics: Option<AbortOnDropHandle<()>>,
     lifecycles: Lifecycles,
     replays: Replays,
     ports: JoinSet<u16>,
@@ -60,17 +69,22 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(credentials: Arc<Credentials>, alone: bool) -> Self {
+    pub fn new(credentials: Arc<Credentials>, alone: bool, metrics: Option<SocketAddr>) -> Self {
+        let board = Arc::<Board>::default();
         Self {
             credentials,
             alone,
             assignment: Assignment::default(),
-            board: Arc::default(),
+            _metrics: metrics
+                .map(|address| AbortOnDropHandle::new(tokio::spawn(metrics::serve(address, board.clone())))),
+            board,
             jobs: BTreeMap::new(),
             readers: JoinSet::new(),
             reader_ids: HashMap::new(),
             gates: BTreeMap::new(),
             handlers: BTreeMap::new(),
+            figures: BTreeMap::new(),
+            figures_due: Timestamp::MIN,
             lifecycles: Lifecycles::default(),
             replays: Replays::default(),
             ports: JoinSet::new(),
@@ -93,6 +107,7 @@ impl Supervisor {
         loop {
             let (now, stopping) = (Timestamp::now(), shutdown.is_cancelled());
             self.reconcile(now, stopping);
+            let figures_due = self.refresh_figures(now);
             let report = Report {
                 stopped: stopping && self.readers.is_empty() && self.replays.are_over() && self.lifecycles.are_closed(),
                 ..self.report(now)
@@ -102,7 +117,14 @@ impl Supervisor {
             if stopped {
                 return;
             }
-            let wake = board.state.lock().breakers.values().filter_map(|breaker| breaker.next_wake(now)).min();
+            let wake = board
+                .state
+                .lock()
+                .breakers
+                .values()
+                .filter_map(|breaker| breaker.next_wake(now))
+                .chain(figures_due)
+                .min();
             let news = async {
                 clock::sleep_until(Some(Instant::now() + NEWS_INTERVAL)).await;
                 board.changed.notified().await;
@@ -168,22 +190,8 @@ impl Supervisor {
             };
             let circuit = &processing.circuit.name;
             let mode = state.breakers.get(circuit).map_or(Mode::Pause, |breaker| breaker.mode(&service.name));
-            let grants = service.replicas.iter().flat_map(|replica| replica.grants.iter().map(move |g| (replica, g)));
-            for (replica, grant) in grants.filter(|_| mode != Mode::Pause) {
-                let name = &grant.hub_partition.input;
-                let Some(input) = processing.inputs.iter().find(|input| input.name == *name) else { continue };
-                let job = Job {
-                    grant: grant.clone(),
-                    subject: Subject { grant: Some(grant.clone()), partition: replica.partition.clone() },
-                    owner: processing.owner.clone(),
-                    input: input.clone(),
-                    source: processing.sources.iter().find(|known| known.name == *name).map(|k| k.source.clone()),
-                    checkpoints: processing.checkpoints.clone(),
-                    delivery: processing.delivery.clone(),
-                    circuit: circuit.clone(),
-                    mode,
-                };
-                let id = ReaderId { service: service.name.clone(), place: grant.hub_partition.clone() };
+            for job in job::jobs(service, processing, mode) {
+                let id = ReaderId { service: service.name.clone(), place: job.parts[0].grant.hub_partition.clone() };
                 wanted.insert(id, (job, handler.clone()));
             }
         }
@@ -202,7 +210,9 @@ impl Supervisor {
         }
         // A reader's successor starts only when it has ended.
         for (id, (job, handler)) in wanted {
-            if !self.jobs.contains_key(&id) {
+            let overlaps =
+                |(other, (running, _)): (&ReaderId, &(Job, _))| other.service == id.service && running.overlaps(&job);
+            if !self.jobs.contains_key(&id) && !self.jobs.iter().any(overlaps) {
                 self.start(id, job, handler);
             }
         }
@@ -211,19 +221,25 @@ impl Supervisor {
         let hosted: Vec<_> =
             services.filter_map(|(service, _)| Some((service, self.handlers.get(&service.name)?))).collect();
         self.replays.follow(&hosted, &self.credentials, &self.board);
-        let reading = self.jobs.iter().map(|(id, (job, handler))| (id.service.as_str(), handler, job.subject.clone()));
+        let reading = self.jobs.iter().flat_map(|(id, (job, handler))| {
+            job.subjects.iter().map(move |subject| (id.service.as_str(), handler, subject.clone()))
+        });
         self.lifecycles.follow(&hosted, reading, &self.board);
     }
 
     fn start(&mut self, id: ReaderId, job: Job, handler: Arc<Handler>) {
         let stop = CancellationToken::new();
-        let intake = Some(Reason::Starting.because("connecting to the hub"));
+        let intake = vec![Some(Reason::Starting.because("connecting to the input")); job.parts.len()];
         let state = ReaderState {
             circuit: job.circuit.clone(),
             mode: job.mode,
             stop: stop.clone(),
             intake,
+            places: job.parts.iter().map(|part| part.grant.hub_partition.clone()).collect(),
             delivery: None,
+            stalled_part: 0,
+            held: 0,
+            watermark: None,
             settled: false,
         };
         self.board.state.lock().readers.insert(id.clone(), state);
@@ -257,6 +273,18 @@ impl Supervisor {
         }
     }
 
+    /// Returns when to look again.
+    fn refresh_figures(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let state = self.board.state.lock();
+        let figures: BTreeMap<_, _> =
+            state.counts.keys().filter_map(|name| Some((name.clone(), state.event_time(name, now, false)?))).collect();
+        let moving = figures != self.figures || figures.values().any(|figures| figures.held > 0);
+        if moving && now >= self.figures_due {
+            (self.figures, self.figures_due) = (figures, now + FIGURES_INTERVAL);
+        }
+        moving.then_some(self.figures_due)
+    }
+
     fn report(&self, now: Timestamp) -> Report {
         let state = self.board.state.lock();
         let mut services = BTreeMap::new();
@@ -266,6 +294,7 @@ impl Supervisor {
                 name: service.name.clone(),
                 listening: endpoint.as_ref().is_some_and(|endpoint| self.open_ports.contains_key(&endpoint.port)),
                 replays: self.replays.report(service),
+                event_time: self.figures.get(&service.name).copied(),
                 calls: breaker.and_then(|breaker| breaker.report(&service.name, now)),
                 ..ServiceReport::default()
             };
@@ -273,9 +302,13 @@ impl Supervisor {
         }
         for ((id, reader), (job, _)) in state.readers.iter().zip(self.jobs.values()) {
             let leaving = || ServiceReport { name: id.service.clone(), ..ServiceReport::default() };
-            let stall: Option<Problem> = reader.delivery.clone().or_else(|| reader.intake.clone());
-            let report = ReaderReport { grant: job.grant.clone(), settled: reader.settled, stall };
-            services.entry(id.service.clone()).or_insert_with(leaving).readers.push(report);
+            let reports =
+                job.parts.iter().zip(&reader.intake).enumerate().map(|(index, (part, intake))| ReaderReport {
+                    grant: part.grant.clone(),
+                    settled: reader.settled,
+                    stall: reader.delivery.clone().filter(|_| index == reader.stalled_part).or_else(|| intake.clone()),
+                });
+            services.entry(id.service.clone()).or_insert_with(leaving).readers.extend(reports);
         }
         self.lifecycles.amend(&mut services);
         for (service, grant) in self.lifecycles.engaged().chain(self.replays.engaged()) {

@@ -6,7 +6,9 @@ mod support;
 /// On Azurite, `penstock hub` and Microsoft's clients.
 mod local {
     mod any_hub;
+    mod blobs;
     mod delivery;
+    mod event_time;
     mod faults;
     mod hub;
     mod run;
@@ -19,6 +21,7 @@ mod cluster {
     mod conditions;
     mod control_plane;
     mod dead_letters;
+    mod event_time;
     mod hosting;
     mod moves;
     mod notices;

@@ -201,6 +201,111 @@ spec:
                 x-kubernetes-validations:
                 - message: "maxConcurrency needs ordering: Key"
                   rule: self.ordering == 'Key' || !has(self.maxConcurrency)
+              eventTime:
+                description: Delivers events in the order of their own times. Without it they come as they arrived.
+                nullable: true
+                properties:
+                  earlyArrivalTolerance:
+                    default: 5m
+                    description: An event is early if its time is this far after its arrival.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  field:
+                    description: A JSON pointer to the time in the body, such as `/measuredAt`. With no field or property, it is the arrival time.
+                    maxLength: 256
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a JSON pointer, such as /measuredAt
+                      rule: self.startsWith('/')
+                  format:
+                    default: Auto
+                    description: The unit of times that are numbers. `Auto` takes the one that gives a year from 2001 to 2099.
+                    enum:
+                    - Auto
+                    - EpochSeconds
+                    - EpochMilliseconds
+                    - EpochMicroseconds
+                    - EpochNanoseconds
+                    type: string
+                  lateArrivalTolerance:
+                    description: An event is late if it is older than this when it arrives. It is also how long a quiet partition is waited for.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  maxHeldBytes:
+                    default: 16777216
+                    description: The bytes of held events that one reader keeps in memory. The rest go to disk.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  maxHold:
+                    description: The longest that an event is held after its arrival. Older events that come after that are out of order.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  maxSpilledBytes:
+                    default: 1073741824
+                    description: The bytes that it keeps on disk. Beyond that it stalls.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  onEarly:
+                    default: DeadLetter
+                    enum:
+                    - DeadLetter
+                    - Drop
+                    - Accept
+                    type: string
+                  onLate:
+                    default: Adjust
+                    enum:
+                    - Adjust
+                    - Drop
+                    - DeadLetter
+                    type: string
+                  onMissing:
+                    default: DeadLetter
+                    description: For an event whose time is absent or unreadable.
+                    enum:
+                    - DeadLetter
+                    - ArrivalTime
+                    type: string
+                  onOutOfOrder:
+                    default: Adjust
+                    enum:
+                    - Adjust
+                    - Drop
+                    - DeadLetter
+                    type: string
+                  outOfOrderTolerance:
+                    default: 0s
+                    description: An event is out of order if it is this much older than one that came before it.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  property:
+                    description: The application property that holds the time.
+                    nullable: true
+                    type: string
+                  scope:
+                    default: Partition
+                    description: "What is sorted: each hub `Partition`, each `Key` in it, or all inputs of a service partition, `Merged`."
+                    enum:
+                    - Partition
+                    - Key
+                    - Merged
+                    type: string
+                required:
+                - lateArrivalTolerance
+                type: object
+                x-kubernetes-validations:
+                - message: write field or property, not both
+                  rule: "!(has(self.field) && has(self.property))"
+                - message: "maxHold needs scope: Partition or Key"
+                  rule: self.scope != 'Merged' || !has(self.maxHold)
               everyNode:
                 default: false
                 description: Run one replica of each partition on every eligible node.
@@ -209,8 +314,62 @@ spec:
                 description: The streams to read. Without any, this is a plain hosted service.
                 items:
                   properties:
+                    blobs:
+                      description: The blobs to read. They count as a hub with one partition.
+                      nullable: true
+                      properties:
+                        connectionSecretRef:
+                          description: The Secret key that holds the storage account's connection string.
+                          properties:
+                            key:
+                              description: A key of that Secret.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: A Secret in the same namespace.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        consumerGroup:
+                          description: Names this reader's checkpoint, as a hub's consumer group does. Any name will do.
+                          maxLength: 50
+                          minLength: 1
+                          pattern: ^[$A-Za-z0-9][-A-Za-z0-9._]*$
+                          type: string
+                        container:
+                          description: A container of JSON-lines or JSON-array blobs, each written once. They are read in order of last modification.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write 3 to 63 lower-case letters, digits and single hyphens
+                            rule: self.size() >= 3 && self.matches('^[a-z0-9]+(-[a-z0-9]+)*$')
+                        pollInterval:
+                          default: 10s
+                          description: How often to look for new blobs. Each look lists the whole prefix.
+                          maxLength: 32
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration from 100ms to 1h
+                            rule: "!self.contains('d') && duration(self) >= duration('100ms') && duration(self) <= duration('1h')"
+                        prefix:
+                          description: Only blobs whose names start with this are read.
+                          maxLength: 1024
+                          type: string
+                      required:
+                      - connectionSecretRef
+                      - consumerGroup
+                      - container
+                      type: object
                     eventHub:
                       description: The hub to read.
+                      nullable: true
                       properties:
                         connectionSecretRef:
                           description: The Secret key that holds the Event Hubs connection string.
@@ -248,7 +407,7 @@ spec:
                       - name
                       type: object
                     key:
-                      description: "An event's key under `ordering: Key`. By default it is the partition key."
+                      description: "An event's key under `ordering: Key` and `scope: Key`. By default it is the partition key."
                       nullable: true
                       properties:
                         field:
@@ -293,9 +452,11 @@ spec:
                       - message: write Earliest, Latest, Checkpoint or a time such as 2026-01-31T09:00:00Z
                         rule: self in ['Earliest', 'Latest', 'Checkpoint'] || (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T') && timestamp(self) >= timestamp('1970-01-01T00:00:00Z'))
                   required:
-                  - eventHub
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: write exactly one of eventHub and blobs
+                    rule: has(self.eventHub) != has(self.blobs)
                 maxItems: 16
                 type: array
                 x-kubernetes-validations:
@@ -391,6 +552,10 @@ spec:
               rule: "!has(self.inputs) || self.inputs.size() == 0 || has(self.checkpoints)"
             - message: "everyNode: true decides the number of instances; remove instanceCount, or use suspend: true to stop"
               rule: "!self.everyNode || self.instanceCount == 1"
+            - message: eventTime needs inputs
+              rule: "!has(self.eventTime) || has(self.inputs)"
+            - message: keep checkpoints in another container than a blob input's
+              rule: "!has(self.inputs) || !has(self.checkpoints) || self.inputs.all(i, !has(i.blobs) || i.blobs.container != self.checkpoints.container)"
           status:
             nullable: true
             properties:
@@ -434,6 +599,42 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              eventTime:
+                description: How many events each rule has applied to since the pods started.
+                nullable: true
+                properties:
+                  early:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  held:
+                    default: 0
+                    description: Events that wait for the watermark.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  late:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  missing:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  outOfOrder:
+                    default: 0
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  watermarkDelaySeconds:
+                    description: "While events are held: how far the lowest watermark is behind the clock."
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               inputs:
                 description: What was last learned about each input.
                 items:

@@ -19,7 +19,7 @@ pub fn role(metadata: ObjectMeta, activations: &[&Activation]) -> Role {
     let names: BTreeSet<String> = workers().map(|activation| activation.name_any()).collect();
     let mut secrets = BTreeSet::new();
     for processing in workers().flat_map(|host| &host.spec.services).filter_map(|hosted| hosted.processing.as_ref()) {
-        secrets.extend(processing.inputs.iter().map(|input| input.event_hub.connection_secret_ref.name.clone()));
+        secrets.extend(processing.inputs.iter().filter_map(|input| Some(input.reference()?.2.name.clone())));
         secrets.insert(processing.checkpoints.connection_secret_ref.name.clone());
     }
     // A rule without names would grant every object.

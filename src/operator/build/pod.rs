@@ -17,6 +17,8 @@ use crate::{
 
 const NON_ROOT_USER: i64 = 65532;
 const TOKEN_VOLUME: &str = "penstock-api-access";
+const SPILL_VOLUME: &str = "penstock-held-events";
+const METRICS_PORT: u16 = 19464;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 fn literal<T: DeserializeOwned>(value: Value) -> T {
@@ -51,7 +53,7 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
     let code = package.code_packages.iter().map(|code| container(code, spec));
     let (mut volumes, mut pull_secrets) = (template.volumes.clone(), template.image_pull_secrets.clone());
     let (sidecars, containers) = if spec.has_worker() {
-        volumes.push(token_volume());
+        volumes.extend([token_volume(), literal(json!({"name": SPILL_VOLUME, "emptyDir": {}}))]);
         let ours = worker.pull_secrets.iter().map(|name| core::LocalObjectReference { name: name.clone() });
         pull_secrets.extend(ours.filter(|secret| !template.image_pull_secrets.contains(secret)));
         annotations.entry("kubectl.kubernetes.io/default-container".to_owned()).or_insert(WORKER_CONTAINER.to_owned());
@@ -195,9 +197,13 @@ fn worker_container(activation: &Activation, package: &ServicePackageSpec, worke
         image: Some(worker.image.clone()),
         image_pull_policy: worker.pull_policy.clone(),
         args: Some(vec!["worker".to_owned(), format!("--activation={}", activation.name_any())]),
+        env: Some(vec![literal(
+            json!({"name": "PENSTOCK_METRICS_LISTEN", "value": format!("0.0.0.0:{METRICS_PORT}")}),
+        )]),
+        ports: Some(vec![literal(json!({"name": "penstock", "containerPort": METRICS_PORT}))]),
         resources: Some(package.pod_template.worker_resources.clone().unwrap_or_else(requests)),
         security_context: Some(container_security(Some(security))),
-        volume_mounts: Some(vec![literal(mount)]),
+        volume_mounts: Some(vec![literal(mount), literal(json!({"name": SPILL_VOLUME, "mountPath": "/tmp"}))]),
         ..core::Container::default()
     }
 }

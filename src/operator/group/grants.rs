@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{Action, ActivationSpec, Grant, HubPartition, Release, Replay},
-    placement::{deal, split},
+    placement::{deal, range},
 };
 
 /// The index of a draft, and the partition of the replica there.
@@ -79,14 +79,16 @@ fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, Seat
         if hands.iter().any(|index| !drafts[*index].seen.cordoned) {
             hands.retain(|index| !drafts[*index].seen.cordoned);
         }
-        let range = member.inputs.known.iter().flat_map(|input| {
-            let ids = split(&input.hub_partitions, partitions.len(), number);
-            ids.iter().map(|id| HubPartition { input: input.name.clone(), id: id.clone() })
-        });
+        // Where hub partitions are merged, the first is dealt and the rest go with it.
+        let mut dealt = range(&member.inputs.known, partitions.len(), number);
+        let followers = dealt.split_off(if member.service.merges() { dealt.len().min(1) } else { dealt.len() });
         let stays = |index: &&usize| here.contains(index) && (hands.is_empty() || drafts[**index].seen.tolerated);
-        let (staying, loose): (Vec<_>, Vec<_>) = range.partition(|item| held.get(item).filter(stays).is_some());
-        let seats = staying.into_iter().map(|item| (item.clone(), held[&item])).chain(deal(&loose, &hands, &held));
-        targets.extend(seats.map(|(item, index)| (item, (index, partition.name.clone()))));
+        let (staying, loose): (Vec<_>, Vec<_>) =
+            dealt.into_iter().partition(|item| held.get(item).filter(stays).is_some());
+        let seats: Vec<_> =
+            staying.into_iter().map(|item| (item.clone(), held[&item])).chain(deal(&loose, &hands, &held)).collect();
+        let followers = followers.into_iter().filter_map(|item| Some((item, seats.first()?.1)));
+        targets.extend(followers.chain(seats.clone()).map(|(item, index)| (item, (index, partition.name.clone()))));
     }
     for skip in member.commands.iter().filter(|command| command.spec.action == Action::Skip) {
         skip.hub_partition().map(|place| targets.remove(&place));

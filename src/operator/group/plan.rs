@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Timers, grants, observe::Seen, read::Group};
 use crate::{
-    api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, Replica, names},
+    api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, names},
     operator::{build, cache::Key},
     placement::{self, Host, NewHost, Phase, Slot},
 };
@@ -121,11 +121,10 @@ struct Catalogue(BTreeMap<String, HostedService>);
 impl Catalogue {
     fn new(group: &Group) -> Self {
         let entry = |member: &super::resolve::Member| {
-            let replica = |partition| Replica { partition, grants: Vec::new() };
             let hosted = HostedService {
                 name: member.name.clone(),
                 service_type: member.resolved.as_ref().ok()?.endpoint.as_ref().map(|e| e.service_type.clone()),
-                replicas: member.service.spec.partitions.list().into_iter().map(replica).collect(),
+                replicas: placement::replicas(&member.service, &member.inputs.known),
                 processing: member.processing(),
                 replays: Vec::new(),
             };

@@ -91,7 +91,8 @@ pub fn inputs(
     let survey = survey.filter(|survey| survey.is_of(service));
     let mut inputs = Inputs { pending: survey.is_none() && !service.spec.inputs.is_empty(), ..Inputs::default() };
     for (index, input) in service.spec.inputs.iter().enumerate() {
-        let ending = format!("/{}/{}", input.event_hub.name, input.event_hub.consumer_group).to_lowercase();
+        let ending =
+            input.reference().map(|(name, group, _)| format!("/{name}/{group}").to_lowercase()).unwrap_or_default();
         let earlier =
             service.known_inputs().iter().find(|known| known.name == input.name && known.source.ends_with(&ending));
         let (mut known, mut problem) = match survey.and_then(|survey| survey.findings.get(index)) {

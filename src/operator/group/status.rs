@@ -10,7 +10,7 @@ use super::{
     resolve::Member,
 };
 use crate::{
-    api::{ActivationMode, Conditions, Problem, Reason, ServiceStatus, names},
+    api::{ActivationMode, Conditions, EventTimeStatus, Problem, Reason, ServiceStatus, names},
     operator::events::News,
 };
 
@@ -109,6 +109,13 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
         circuit: service.circuit_name(),
         revision: group.package.as_ref().map(|_| group.revision.clone()),
         revisions,
+        event_time: service.spec.event_time.as_ref().map(|_| {
+            let reports = view.hosts.iter().filter_map(|draft| draft.seen.activation.report_on(name)?.event_time);
+            reports.fold(EventTimeStatus::default(), |mut sum, report| {
+                sum += report;
+                sum
+            })
+        }),
         inputs: member.inputs.known.clone(),
     }
 }

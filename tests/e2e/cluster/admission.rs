@@ -12,6 +12,7 @@ use crate::support::{
 fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
     let service = |changes| site.service("s", changes);
     let with_input = |changes| service(json!({"inputs": [input("g", changes)]}));
+    let event_time = |changes| service(json!({"eventTime": merged(json!({"lateArrivalTolerance": "1d"}), &changes)}));
     let delivery = |changes| service(json!({"delivery": changes}));
     let partitions = |changes| service(json!({"partitions": changes}));
     let code = |changes| manifests::package("p", [merged(site.code("a", 80), &changes)]);
@@ -38,6 +39,15 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
             "write exactly one of field, property and systemProperty",
         ),
         (with_input(json!({"key": {"field": "customer"}})), "write a JSON pointer"),
+        (with_input(json!({"eventHub": null})), "write exactly one of eventHub and blobs"),
+        (
+            service(json!({"inputs": [manifests::blob_input(&site.store.container, json!({}))]})),
+            "keep checkpoints in another container",
+        ),
+        (service(json!({"inputs": null, "eventTime": {"lateArrivalTolerance": "1s"}})), "eventTime needs inputs"),
+        (event_time(json!({"field": "/a", "property": "b"})), "write field or property, not both"),
+        (event_time(json!({"field": "at"})), "write a JSON pointer, such as /measuredAt"),
+        (event_time(json!({"scope": "Merged", "maxHold": "1s"})), "maxHold needs scope: Partition or Key"),
         (delivery(json!({"maxBatchSize": 0})), "write a number from 1 to 10000"),
         (delivery(json!({"timeout": "1d"})), "write a duration from 10ms to 1h"),
         (delivery(json!({"maxConcurrency": 4})), "maxConcurrency needs ordering: Key"),

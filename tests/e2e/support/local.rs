@@ -44,6 +44,6 @@ impl Rig {
             [self.secret.clone(), self.package.clone(), manifests::service("billing", &self.store.container, changes)];
         let file = self.folder.path().join(super::unique("manifests"));
         std::fs::write(&file, manifests::list(objects.into_iter().chain(self.others.clone()))).unwrap();
-        Daemon::start(penstock().args(["run", "-f"]).arg(file))
+        Daemon::start(penstock().args(["run", "--metrics-listen=127.0.0.1:0", "-f"]).arg(file))
     }
 }

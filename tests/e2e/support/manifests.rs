@@ -36,6 +36,13 @@ pub fn input(group: &str, changes: Value) -> Value {
     merged(json!({"name": "orders", "eventHub": hub}), &changes)
 }
 
+/// The blobs below `in/`.
+pub fn blob_input(container: &str, changes: Value) -> Value {
+    let secret = json!({"name": "azure", "key": "storage"});
+    let blobs = json!({"container": container, "prefix": "in/", "consumerGroup": "g", "connectionSecretRef": secret, "pollInterval": "500ms"});
+    merged(json!({"name": "files", "blobs": blobs}), &changes)
+}
+
 /// A service of the package `shop`, whose consumer group has its name.
 pub fn service(name: &str, container: &str, changes: Value) -> Value {
     let checkpoints = json!({"container": container, "connectionSecretRef": {"name": "azure", "key": "storage"}});

@@ -47,6 +47,10 @@ impl Daemon {
         Self { child: command.stdin(Stdio::null()).stdout(file()).stderr(file()).spawn().unwrap(), log }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
     }
@@ -68,7 +72,7 @@ impl Daemon {
     }
 
     pub fn signal(&self, signal: Signal) {
-        nix::sys::signal::kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        nix::sys::signal::kill(Pid::from_raw(self.id() as i32), signal).unwrap();
     }
 
     #[track_caller]

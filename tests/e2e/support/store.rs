@@ -40,6 +40,18 @@ impl Store {
         self.connection.replace(&self.address().to_string(), &proxy.to_string())
     }
 
+    pub fn put(&self, blobs: impl IntoIterator<Item = (impl Into<String>, String)>) {
+        // It may be there already.
+        let _ = RUNTIME.block_on(self.client.create().into_future());
+        for (name, content) in blobs {
+            RUNTIME.block_on(self.client.blob_client(name).put_block_blob(content).into_future()).unwrap();
+        }
+    }
+
+    pub fn delete(&self, name: &str) {
+        RUNTIME.block_on(self.client.blob_client(name).delete().into_future()).unwrap();
+    }
+
     /// The metadata of the blobs that have `part` in their names.
     pub fn list(&self, part: &str) -> BTreeMap<String, BTreeMap<String, String>> {
         let pages = self.client.list_blobs().include_metadata(true).into_stream().try_collect::<Vec<_>>();

@@ -8,17 +8,6 @@ use crate::{
     event::{Event, Position},
 };
 
-/// The position to store when there is no checkpoint. `Latest` is resolved here, once.
-pub fn first_position(start_at: StartAt, partition: &PartitionInfo) -> Result<Position, Problem> {
-    match start_at {
-        StartAt::Earliest | StartAt::Time(_) => Ok(Position::start()),
-        StartAt::Latest => Ok(partition.last.clone()),
-        StartAt::Checkpoint => Err(Reason::CheckpointMissing.because(
-            "there is no checkpoint and startAt is Checkpoint; check the container and consumer group, or change startAt",
-        )),
-    }
-}
-
 pub fn start(start_at: StartAt, position: &Position) -> Start<'_> {
     match start_at {
         StartAt::Time(time) if position.is_start() => Start::At(time),
@@ -70,14 +59,6 @@ mod tests {
 
     fn holding(first: i64, last: i64) -> PartitionInfo {
         PartitionInfo { first, last: after(last), is_empty: first > last }
-    }
-
-    #[test]
-    fn only_latest_starts_past_the_oldest_event() {
-        let partition = holding(5, 9);
-        assert_eq!(first_position(StartAt::Latest, &partition), Ok(after(9)));
-        assert_eq!(first_position(StartAt::Earliest, &partition), Ok(Position::start()));
-        assert_eq!(first_position(StartAt::Checkpoint, &partition).unwrap_err().reason, Reason::CheckpointMissing);
     }
 
     #[test]

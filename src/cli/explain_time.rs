@@ -1,0 +1,164 @@
+//! `penstock explain-time`
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{Error, terminal::say};
+use crate::{
+    api::{EventTime, PartitionedService, Scope, TimeFormat},
+    event::Event,
+    eventtime::{Fate, Judged, Orderer, read_time},
+    local::Manifests,
+    worker::Files,
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = r#"Each line of EVENTS is like {"arrivalTime": "2026-01-02T03:04:05Z", "body": {...}}, and may also have
+"properties", "partitionKey", "partition" and "input". Give them in order of arrival."#
+)]
+pub struct Args {
+    /// The manifest that has the service
+    #[arg(short, long = "filename", value_name = "FILE")]
+    file: PathBuf,
+    /// Which service, if several have eventTime
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    events: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Line {
+    arrival_time: Box<RawValue>,
+    body: Option<Box<RawValue>>,
+    #[serde(default)]
+    properties: Map<String, Value>,
+    partition_key: Option<String>,
+    partition: Option<Value>,
+    input: Option<String>,
+}
+
+/// With its key. The sequence number is the line's.
+type Keyed = (Event, String);
+
+struct Row {
+    arrival: Timestamp,
+    judged: Judged,
+    /// Its place in the order, and when it is released.
+    released: Option<(usize, Timestamp)>,
+}
+
+pub fn run(args: &Args) -> Result<(), Error> {
+    let manifests = Manifests::load(std::slice::from_ref(&args.file))?;
+    let chosen = |(name, _): &(&String, _)| args.service.as_ref().is_none_or(|wanted| wanted == *name);
+    let mut services =
+        manifests.services.iter().filter(chosen).filter_map(|(_, it)| Some((it, it.spec.event_time.as_ref()?)));
+    let (service, rules) = match (services.next(), services.next()) {
+        (Some(only), None) => only,
+        (None, _) => return Err(Error::Usage("the manifest has no such service with eventTime".to_owned())),
+        (Some(_), Some(_)) => {
+            return Err(Error::Usage("several services have eventTime; choose one with --service".to_owned()));
+        }
+    };
+    let bytes = std::fs::read(&args.events).map_err(|error| Error::Input(args.events.display().to_string(), error))?;
+    let (events, parts) = read(&crate::text::decode(&bytes), service)?;
+    print(&play(rules, events, parts))
+}
+
+/// The events in order of arrival, and the number of hub partitions.
+fn read(text: &str, service: &PartitionedService) -> Result<(Vec<Keyed>, usize), Error> {
+    let (mut events, mut parts) = (Vec::new(), BTreeMap::new());
+    for (index, text) in text.lines().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
+        let bad = |why: &dyn std::fmt::Display| Error::Usage(format!("line {}: {why}", index + 1));
+        let line: Line =
+            serde_json::from_str(text).map_err(|error| bad(&error.to_string().replace(" line 1 ", " ")))?;
+        let arrival = line.arrival_time.get();
+        let enqueued =
+            read_time(arrival, TimeFormat::Auto).map_err(|hint| bad(&format!("arrivalTime is {arrival}, {hint}")))?;
+        let input = service.spec.inputs.iter().find(|input| line.input.as_ref().is_none_or(|name| *name == input.name));
+        let input = input.ok_or_else(|| bad(&"the service has no such input"))?;
+        let (place, count) = (line.partition.map_or("0".to_owned(), |id| id.to_string().replace('"', "")), parts.len());
+        let (part, last) = parts.entry((&input.name, place)).or_insert((count, enqueued));
+        if enqueued < std::mem::replace(last, enqueued) {
+            return Err(bad(&"it arrives before an earlier line of its partition"));
+        }
+        let event = Event {
+            part: *part,
+            sequence: index as i64 + 1,
+            enqueued,
+            body: line.body.map(|body| body.get().into()).unwrap_or_default(),
+            properties: line.properties,
+            partition_key: line.partition_key,
+            ..Event::default()
+        };
+        let key = event.key(input.key.as_ref());
+        events.push((event, key));
+    }
+    events.sort_by_key(|(event, _)| event.enqueued);
+    Ok((events, parts.len()))
+}
+
+/// As readers that are always caught up would. The rows are by line.
+fn play(rules: &EventTime, events: Vec<Keyed>, parts: usize) -> BTreeMap<i64, Row> {
+    let width = if rules.scope == Scope::Merged { parts.max(1) } else { 1 };
+    let orderer = |_| Orderer::new(rules, vec![(0, None); width], Box::<Files>::default());
+    let (mut orderers, mut rows, mut count): (Vec<_>, BTreeMap<_, Row>, _) =
+        ((0..parts / width).map(orderer).collect(), BTreeMap::new(), 0);
+    let mut events = events.into_iter().peekable();
+    loop {
+        let due = orderers.iter().flat_map(|orderer| (0..width).filter_map(|part| orderer.due(part))).min();
+        let arriving = events.next_if(|(event, _)| due.is_none_or(|due| event.enqueued <= due));
+        let Some(now) = arriving.as_ref().map(|(event, _)| event.enqueued).or(due) else { return rows };
+        if let Some((event, key)) = arriving {
+            let (line, orderer) = (event.sequence, &mut orderers[event.part / width]);
+            let judged = orderer.push(Event { part: event.part % width, ..event }, &key, false);
+            rows.insert(line, Row { arrival: now, judged, released: None });
+        }
+        let before = count;
+        for orderer in &mut orderers {
+            (0..width).for_each(|part| orderer.advance(part, now));
+            while let Some(row) = orderer.pop().and_then(|event| rows.get_mut(&event.sequence)) {
+                count += 1;
+                row.released = Some((count, now));
+            }
+        }
+        // A time at the end of the calendar is never passed.
+        if count == before && events.peek().is_none() && due == Some(now) && now == Timestamp::MAX {
+            return rows;
+        }
+    }
+}
+
+fn print(rows: &BTreeMap<i64, Row>) -> Result<(), Error> {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let cells = |(line, Row { arrival, judged, released }): (&i64, &Row)| {
+        let rules: Vec<_> = judged.rules.iter().map(|rule| format!("{rule:?}")).collect();
+        let (timestamp, rule) = match &judged.fate {
+            Fate::Accepted(time) => (Some(time.to_string()), Some(rules.join(", ")).filter(|rules| !rules.is_empty())),
+            Fate::Dropped => (None, Some(format!("{}: dropped", rules.join(", ")))),
+            Fate::DeadLettered(_, why) => (None, Some(format!("{}: dead-lettered, as {why}", rules.join(", ")))),
+        };
+        let (order, at) = released.map(|(order, at)| (order.to_string(), at.to_string())).unzip();
+        [
+            Some(line.to_string()),
+            Some(arrival.to_string()),
+            judged.own.map(|own| own.to_string()),
+            timestamp,
+            order,
+            at,
+            rule,
+        ]
+        .map(or_dash)
+    };
+    let heading = ["LINE", "ARRIVAL", "APPLICATION TIME", "TIMESTAMP", "ORDER", "RELEASED", "RULE"].map(str::to_owned);
+    let table: Vec<_> = std::iter::once(heading).chain(rows.iter().map(cells)).collect();
+    let widths: Vec<_> =
+        (0..6).map(|column| table.iter().map(|row| row[column].len()).max().unwrap_or(0)).chain([0]).collect();
+    table.iter().try_for_each(|row| {
+        say(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect::<Vec<_>>().join("  "))
+    })
+}

@@ -1,0 +1,71 @@
+//! What one reader is to do. When any of it changes, the reader stops and another starts.
+
+use super::presence::Subject;
+use crate::{
+    api::{Checkpoints, Delivery, EventTime, Grant, HostedService, Input, Processing, Replica},
+    circuit::Mode,
+};
+
+#[derive(Clone, PartialEq)]
+pub struct Job {
+    /// One, or under `scope: Merged` all of a replica's.
+    pub parts: Vec<Part>,
+    /// What the handler must have opened: one for each part.
+    pub subjects: Vec<Subject>,
+    pub owner: String,
+    pub checkpoints: Checkpoints,
+    pub delivery: Delivery,
+    pub event_time: Option<EventTime>,
+    pub circuit: String,
+    pub mode: Mode,
+}
+
+/// One hub partition.
+#[derive(Clone, PartialEq)]
+pub struct Part {
+    pub grant: Grant,
+    pub input: Input,
+    /// What the input's Secret points to.
+    pub source: Option<String>,
+}
+
+impl Job {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.parts
+            .iter()
+            .any(|ours| other.parts.iter().any(|theirs| ours.grant.hub_partition == theirs.grant.hub_partition))
+    }
+}
+
+pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec<Job> {
+    let part = |grant: &Grant| {
+        let name = &grant.hub_partition.input;
+        let source = processing.sources.iter().find(|known| known.name == *name).map(|known| known.source.clone());
+        Some(Part {
+            grant: grant.clone(),
+            input: processing.inputs.iter().find(|input| input.name == *name)?.clone(),
+            source,
+        })
+    };
+    let job = |replica: &Replica, grants: &[Grant]| {
+        let subject = |grant: &Grant| Subject { grant: Some(grant.clone()), partition: replica.partition.clone() };
+        Some(Job {
+            parts: grants.iter().map(part).collect::<Option<_>>()?,
+            subjects: grants.iter().map(subject).collect(),
+            owner: processing.owner.clone(),
+            checkpoints: processing.checkpoints.clone(),
+            delivery: processing.delivery.clone(),
+            event_time: processing.event_time.clone(),
+            circuit: processing.circuit.name.clone(),
+            mode,
+        })
+    };
+    let mut jobs = Vec::new();
+    for replica in service.replicas.iter().filter(|_| mode != Mode::Pause) {
+        // A merge that lacks a hub partition would run ahead of it.
+        jobs.extend(
+            replica.grants.chunks_exact(replica.merges.unwrap_or(1).max(1)).filter_map(|grants| job(replica, grants)),
+        );
+    }
+    jobs
+}
