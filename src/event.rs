@@ -71,7 +71,7 @@ impl Event {
     pub fn key(&self, source: Option<&KeySource>) -> String {
         let value = match source {
             Some(KeySource { field: Some(pointer), .. }) => {
-                crate::eventtime::find(self.text(), pointer).and_then(|json| serde_json::from_str(json).ok())
+                crate::pointer::find(self.text(), pointer).and_then(|json| serde_json::from_str(json).ok())
             }
             Some(KeySource { property: Some(name), .. }) => self.properties.get(name).cloned(),
             Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name).cloned(),

@@ -18,6 +18,7 @@ mod kubernetes;
 mod local;
 mod operator;
 mod placement;
+mod pointer;
 #[cfg(test)]
 mod simulation;
 mod store;

@@ -19,10 +19,7 @@ use super::{
     message::{self, Message},
 };
 
-use crate::{
-    api::TimeFormat,
-    eventtime::{find, read_time},
-};
+use crate::{api::TimeFormat, eventtime::read_time, pointer::find};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HubConfig {

@@ -31,7 +31,8 @@ impl Rank {
 }
 
 enum Slot {
-    Here(Box<Event>),
+    /// With its size.
+    Here(Box<Event>, u64),
     Spilled(u64),
 }
 
@@ -46,9 +47,14 @@ pub struct Hold {
 
 /// Roughly what it takes in memory.
 fn size(event: &Event) -> u64 {
-    let value = |value: &Value| {
-        value.as_str().map_or_else(|| if value.is_number() { 0 } else { value.to_string().len() }, str::len)
-    };
+    fn value(of: &Value) -> usize {
+        match of {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(|item| size_of::<Value>() + value(item)).sum(),
+            Value::Object(fields) => fields.iter().map(|(name, field)| 128 + name.len() + value(field)).sum(),
+            _ => 0,
+        }
+    }
     let properties =
         event.properties.iter().chain(&event.system_properties).map(|(name, it)| 128 + name.len() + value(it));
     let texts = event.offset.len() + event.partition_key.as_ref().map_or(0, String::len);
@@ -75,7 +81,7 @@ impl Hold {
             Some(ticket) => Slot::Spilled(ticket),
             None => {
                 self.in_memory += size;
-                Slot::Here(Box::new(event))
+                Slot::Here(Box::new(event), size)
             }
         };
         self.slots.insert((key, rank), slot);
@@ -92,8 +98,8 @@ impl Hold {
     /// `None` if the spill fails, and then the event is still held.
     pub fn take(&mut self, key: KeyId, rank: Rank) -> Option<Event> {
         match self.slots.remove(&(key, rank))? {
-            Slot::Here(event) => {
-                self.in_memory -= size(&event);
+            Slot::Here(event, size) => {
+                self.in_memory -= size;
                 Some(*event)
             }
             Slot::Spilled(ticket) => match self.spill.take(ticket) {

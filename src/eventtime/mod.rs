@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use hold::Spill;
 use jiff::Timestamp;
 pub use orderer::{Judged, Orderer};
-pub use parse::{find, read_time};
+pub use parse::read_time;
 pub use stamp::{Fate, Rule};
 pub use watermarks::Saved;
 

@@ -1,14 +1,15 @@
 //! Times as producers write them.
 
-use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::LazyLock};
+use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use jiff::Timestamp;
 use regex::Regex;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use crate::{
     api::{EventTime, TimeFormat, one_line},
     event::Event,
+    pointer::find,
 };
 
 /// The years 2001 to 2099, in which each unit gives numbers of a length of its own.
@@ -31,24 +32,10 @@ pub fn application_time(rules: &EventTime, event: &Event) -> Result<Timestamp, S
     read_time(&json, rules.format).map_err(|hint| format!("{place} is {}, {hint}", one_line(&json)))
 }
 
-/// The JSON text at a pointer. Numbers keep all their digits, and the rest of the body is not built.
-pub fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
-    let mut json = std::str::from_utf8(body).ok()?.trim_matches(|c: char| c.is_whitespace() || c == '\0');
-    for token in pointer.split('/').skip(1) {
-        let token =
-            if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { Cow::Borrowed(token) };
-        let inner: &RawValue = match json.starts_with('[') {
-            true => serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(token.parse::<usize>().ok()?)?,
-            false => serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.get(&*token)?,
-        };
-        json = inner.get();
-    }
-    Some(json)
-}
-
 /// Reads a JSON string or number.
 pub fn read_time(json: &str, format: TimeFormat) -> Result<Timestamp, &'static str> {
-    let string = serde_json::from_str::<String>(json).ok();
+    let plain = json.strip_prefix('"').and_then(|json| json.strip_suffix('"')).filter(|text| !text.contains('\\'));
+    let string = plain.map(Cow::Borrowed).or_else(|| serde_json::from_str(json).ok().map(Cow::Owned));
     let text = string.as_deref().unwrap_or(json).trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     match decimal(text) {
         Some((digits, exponent)) => epoch(digits, exponent, format),

@@ -1,0 +1,79 @@
+//! Finding one value in an event's body, which is done for every event and so reads no more than it must.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+/// The JSON text at a pointer. Numbers keep all their digits.
+pub fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
+    let start = body.iter().position(|byte| matches!(byte, b'{' | b'['))?;
+    let blank = std::str::from_utf8(&body[..start]).ok()?.trim().is_empty();
+    let (mut json, mut found) = (blank.then(|| &body[start..])?, None);
+    for token in pointer.split('/').skip(1) {
+        let token =
+            if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { Cow::Borrowed(token) };
+        found = None;
+        // Stopping at the value is an error to the parser.
+        let _ = serde_json::Deserializer::from_slice(json).deserialize_any(Seek { token: &token, found: &mut found });
+        json = found?.get().as_bytes();
+    }
+    found.map(RawValue::get)
+}
+
+struct Seek<'a, 'b> {
+    token: &'b str,
+    found: &'b mut Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Visitor<'a> for Seek<'a, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut fields: A) -> Result<(), A::Error> {
+        while let Some(Name(name)) = fields.next_key()? {
+            if name == self.token {
+                *self.found = Some(fields.next_value()?);
+                break;
+            }
+            fields.next_value::<IgnoredAny>()?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {
+        let Ok(index) = self.token.parse::<usize>() else { return Ok(()) };
+        for _ in 0..index {
+            if items.next_element::<IgnoredAny>()?.is_none() {
+                return Ok(());
+            }
+        }
+        *self.found = items.next_element()?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_a_full_parse() {
+        let body = r#" {"x": {"a": 0}, "\u0061": [1, {"~/": "deep"}], "": 2, "n": null}"#;
+        let whole: serde_json::Value = serde_json::from_str(body).unwrap();
+        for pointer in ["/a", "/a/0", "/a/1/~0~1", "/a/2", "/a/x", "/a/0/b", "/", "/n", "/absent"] {
+            let found = find(body.as_bytes(), pointer).map(|json| serde_json::from_str(json).unwrap());
+            assert_eq!(found.as_ref(), whole.pointer(pointer), "{pointer}");
+        }
+        assert_eq!(find(br#"text {"a": 1}"#, "/a"), None);
+    }
+}
