@@ -216,6 +216,10 @@ spec:
                   - replicas
                   type: object
                 type: array
+              spills:
+                default: false
+                description: The worker has a volume for held events. Only event time needs one, and it makes `kubectl drain` ask for a flag.
+                type: boolean
               workerRevision:
                 description: A digest of the worker settings with which the pod was made.
                 type: string

@@ -36,6 +36,9 @@ pub struct ActivationSpec {
     pub worker_revision: String,
     /// The service types of that revision. A guest has none, and no worker.
     pub endpoints: Vec<Endpoint>,
+    /// The worker has a volume for held events. Only event time needs one, and it makes `kubectl drain` ask for a flag.
+    #[serde(default)]
+    pub spills: bool,
     /// The node that the pod must run on.
     pub pinned_to: Option<String>,
     /// The node that the pod was scheduled to.

@@ -53,7 +53,13 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
     let code = package.code_packages.iter().map(|code| container(code, spec));
     let (mut volumes, mut pull_secrets) = (template.volumes.clone(), template.image_pull_secrets.clone());
     let (sidecars, containers) = if spec.has_worker() {
-        volumes.extend([token_volume(), literal(json!({"name": SPILL_VOLUME, "emptyDir": {}}))]);
+        volumes.push(token_volume());
+        if spec.spills {
+            volumes.push(literal(json!({"name": SPILL_VOLUME, "emptyDir": {}})));
+            annotations
+                .entry("cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes".to_owned())
+                .or_insert(SPILL_VOLUME.to_owned());
+        }
         let ours = worker.pull_secrets.iter().map(|name| core::LocalObjectReference { name: name.clone() });
         pull_secrets.extend(ours.filter(|secret| !template.image_pull_secrets.contains(secret)));
         annotations.entry("kubectl.kubernetes.io/default-container".to_owned()).or_insert(WORKER_CONTAINER.to_owned());
@@ -192,6 +198,7 @@ fn worker_container(activation: &Activation, package: &ServicePackageSpec, worke
     let security = literal(json!({"readOnlyRootFilesystem": true, "runAsNonRoot": true, "runAsUser": NON_ROOT_USER}));
     let mount =
         json!({"name": TOKEN_VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true});
+    let spill = activation.spec.spills.then(|| json!({"name": SPILL_VOLUME, "mountPath": "/tmp"}));
     core::Container {
         name: WORKER_CONTAINER.to_owned(),
         image: Some(worker.image.clone()),
@@ -203,7 +210,7 @@ fn worker_container(activation: &Activation, package: &ServicePackageSpec, worke
         ports: Some(vec![literal(json!({"name": "penstock", "containerPort": METRICS_PORT}))]),
         resources: Some(package.pod_template.worker_resources.clone().unwrap_or_else(requests)),
         security_context: Some(container_security(Some(security))),
-        volume_mounts: Some(vec![literal(mount), literal(json!({"name": SPILL_VOLUME, "mountPath": "/tmp"}))]),
+        volume_mounts: Some(std::iter::once(mount).chain(spill).map(literal).collect()),
         ..core::Container::default()
     }
 }

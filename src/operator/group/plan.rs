@@ -108,7 +108,7 @@ fn host(group: &Group, seen: &Seen) -> Host {
         mode: spec.mode(),
         node: seen.node.clone().or_else(|| spec.pinned_to.clone()),
         phase: seen.phase,
-        outdated: spec.revision != group.revision
+        outdated: group.has_outgrown(spec)
             || group.has_old_worker(seen)
                 && (group.upgrade_after.is_none() || seen.pod.is_none() || seen.worker_failing),
         replicas: spec.services.iter().flat_map(slots).collect(),
@@ -159,6 +159,7 @@ fn activation(group: &Group, catalogue: &Catalogue, new: &NewHost, id: Uuid) -> 
         revision: group.revision.clone(),
         worker_revision: group.worker_revision.clone(),
         endpoints: group.package.as_ref().map(|package| package.spec.endpoints()).unwrap_or_default(),
+        spills: group.spills(),
         pinned_to: new.pinned_to.clone(),
         services,
         ..ActivationSpec::default()

@@ -12,7 +12,10 @@ use super::{
     resolve::{self, Found, Member},
 };
 use crate::{
-    api::{Activation, ActivationMode, InputStatus, PartitionedService, Problem, Reason, ServicePackage, names},
+    api::{
+        Activation, ActivationMode, ActivationSpec, InputStatus, PartitionedService, Problem, Reason, ServicePackage,
+        names,
+    },
     circuit,
     operator::{
         cache::{Cache, GroupKey, Key, Tag},
@@ -51,6 +54,15 @@ impl Group {
             .as_ref()
             .filter(|problem| problem.reason != Reason::Unschedulable || !surplus())
             .or(seen.failing.as_ref())
+    }
+
+    pub fn spills(&self) -> bool {
+        self.members.iter().any(|member| member.service.spec.event_time.is_some())
+    }
+
+    /// Whether a pod made now would differ, apart from its worker.
+    pub fn has_outgrown(&self, spec: &ActivationSpec) -> bool {
+        spec.revision != self.revision || self.spills() && !spec.spills
     }
 
     pub fn has_old_worker(&self, seen: &Seen) -> bool {

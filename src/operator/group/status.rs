@@ -171,7 +171,7 @@ impl View<'_> {
 
     fn rollout(&self) -> Option<Problem> {
         let mode = self.member.service.spec.activation_mode;
-        let is_old = |draft: &&Draft<'_>| draft.spec.revision != self.group.revision || draft.spec.mode() != mode;
+        let is_old = |draft: &&Draft<'_>| self.group.has_outgrown(&draft.spec) || draft.spec.mode() != mode;
         let (old, new): (Vec<&Draft<'_>>, Vec<_>) =
             self.hosts.iter().copied().partition(|draft| is_old(draft) || self.group.has_old_worker(draft.seen));
         if old.is_empty() {

@@ -29,8 +29,9 @@ fn a_merge_stays_with_one_replica_survives_a_handover_and_shows_in_status() {
     };
     site.hub.send_to(0, [json!({"n": 999})]);
     send(0..90);
+    // With no memory to hold them, only the hub partition with the lowest watermark is read to its end.
     let figures = || site.get("psvc/orders")["status"]["eventTime"].clone();
-    let status = until("the figures", figures, |status| status["held"] == 90 && status["missing"] == 1);
+    let status = until("the figures", figures, |status| status["held"].as_u64() >= Some(30) && status["missing"] == 1);
     assert!(status["watermarkDelaySeconds"].as_u64() > Some(1800), "{status}");
 
     let holder = site
