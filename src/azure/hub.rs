@@ -49,7 +49,7 @@ impl Target {
     fn explain(&self, error: &EventHubsError) -> Problem {
         let hub = &self.0;
         let (reason, detail) = classify(error);
-        let detail = one_line(detail.split("TrackingId").next().unwrap_or_default());
+        let detail = one_line(detail.split("TrackingId").next().unwrap_or_default().trim_end_matches(['.', ' ']));
         reason.because(match reason {
             Reason::HubUnauthorized => {
                 format!("{hub} refuses the credentials ({detail}); put a valid connection string in the Secret")
