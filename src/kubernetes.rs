@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::one_line;
+use crate::api::{one_line, root_cause};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -33,10 +33,7 @@ pub async fn call<T>(what: impl Into<String>, call: impl Future<Output = kube::R
             let (code, message) = (status.code, one_line(&status.message));
             return Err(Error::Refused { what: what.into(), code, reason: status.reason, message });
         }
-        Ok(Err(error)) => {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            causes.last().map(|cause| one_line(&cause.to_string())).unwrap_or_default()
-        }
+        Ok(Err(error)) => root_cause(&error),
         Err(_) => format!("no answer in {} s", DEADLINE.as_secs()),
     };
     Err(Error::Unreachable { what: what.into(), why })

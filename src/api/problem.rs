@@ -129,6 +129,14 @@ pub fn one_line(text: &str) -> String {
     line
 }
 
+/// The innermost cause, which says what happened and, unlike the outer ones, not to which URL.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    one_line(&error.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,9 +14,9 @@ use azure_storage::{CloudLocation, StorageCredentials};
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
 use futures::{StreamExt, TryStreamExt};
 
-use super::{StorageAccess, connection_string::StorageCredential, root_cause};
+use super::{StorageAccess, connection_string::StorageCredential};
 use crate::{
-    api::{Problem, Reason},
+    api::{Problem, Reason, root_cause},
     store::{Blob, Head, Page, Precondition},
 };
 

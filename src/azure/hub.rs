@@ -14,9 +14,9 @@ use azure_messaging_eventhubs::{
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 
-use super::{HubAccess, message, pace, root_cause};
+use super::{HubAccess, message, pace};
 use crate::{
-    api::{Problem, Reason, one_line},
+    api::{Problem, Reason, one_line, root_cause},
     event::{Event, Position},
 };
 

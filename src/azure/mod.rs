@@ -14,11 +14,3 @@ pub use blobs::{Container, Listed};
 pub use connection_string::{HubAccess, StorageAccess};
 pub use hub::{Hub, PartitionInfo, Start};
 pub use producer::{Producer, Route};
-
-/// The innermost cause, which says what happened and, unlike the outer ones, not to which URL.
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    crate::api::one_line(&error.to_string())
-}

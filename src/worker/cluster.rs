@@ -70,7 +70,7 @@ async fn follow(
         };
         (listed, backoff) = (true, Backoff::default());
         let assignment = activation.as_ref().map(assignment).unwrap_or_default();
-        assign.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
+        super::send_if_new(assign, assignment);
         if first_report.borrow().is_none() {
             first_report.send_replace(activation.map(|found| found.report().cloned().unwrap_or_default()));
         }

@@ -68,7 +68,7 @@ impl Lifecycles {
             wanted[index].extend([Subject { grant: None, ..subject.clone() }, subject]);
         }
         for (keeper, wanted) in self.0.iter().zip(wanted) {
-            keeper.wanted.send_if_modified(|old| std::mem::replace(old, wanted) != *old);
+            super::send_if_new(&keeper.wanted, wanted);
         }
         self.0.retain(|keeper| !keeper.wanted.borrow().is_empty() || !keeper.standing.borrow().engaged.is_empty());
     }
@@ -125,7 +125,7 @@ impl Caller {
     fn update(&self, change: impl FnOnce(&mut Standing)) {
         let mut standing = self.publish.borrow().clone();
         change(&mut standing);
-        if self.publish.send_if_modified(|old| std::mem::replace(old, standing) != *old) {
+        if super::send_if_new(&self.publish, standing) {
             self.board.changed.notify_one();
         }
     }

@@ -22,3 +22,8 @@ mod supervisor;
 
 pub use spill::Files;
 pub use supervisor::{Assignment, Supervisor};
+
+/// Wakes the receivers only if the value differs from the last, and returns whether it does.
+fn send_if_new<T: PartialEq>(sender: &tokio::sync::watch::Sender<T>, value: T) -> bool {
+    sender.send_if_modified(|old| std::mem::replace(old, value) != *old)
+}

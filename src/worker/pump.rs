@@ -181,7 +181,7 @@ impl<'a> Pump<'a> {
             (progress.counts, progress.held) = (Some(orderer.take_counts()), orderer.held());
             progress.watermark = Some(orderer.watermark()).filter(|time| *time > Timestamp::MIN);
             for (part, tap) in self.taps.iter().enumerate() {
-                tap.due.send_if_modified(|due| std::mem::replace(due, orderer.due(part)) != *due);
+                super::send_if_new(&tap.due, orderer.due(part));
             }
         }
         self.reader.seat.progress(progress);

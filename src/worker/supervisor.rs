@@ -113,7 +113,7 @@ impl Supervisor {
                 ..self.report(now)
             };
             let stopped = report.stopped;
-            reports.send_if_modified(|old| std::mem::replace(old, report) != *old);
+            super::send_if_new(&reports, report);
             if stopped {
                 return;
             }

@@ -173,8 +173,6 @@ async fn send(
     }
 }
 
-/// The innermost cause, which unlike the outer ones does not quote the URL.
-fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    Error::Unreachable(crate::api::one_line(&cause.to_string()))
+fn unreachable(error: &dyn std::error::Error) -> Error {
+    Error::Unreachable(crate::api::root_cause(error))
 }
