@@ -24,7 +24,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A request of `penstock dead-letters` or `penstock skip`. It is carried out once, and then deleted.
+        description: A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once, and then deleted.
         properties:
           spec:
             properties:
@@ -36,13 +36,17 @@ spec:
                 - Purge
                 - Heads
                 - Skip
+                - Rewind
                 type: string
+              dryRun:
+                description: "For `Rewind`: only say what would be done."
+                type: boolean
               from:
                 description: "For `List` and `Show`: the `next` of the previous answer."
                 nullable: true
                 type: string
               hubPartition:
-                description: Optional for `List` and `Heads`.
+                description: Optional for `List`, `Heads` and `Rewind`.
                 maxLength: 64
                 nullable: true
                 pattern: ^[-A-Za-z0-9_]+$
@@ -59,12 +63,17 @@ spec:
                 maxItems: 200
                 type: array
               sequenceNumber:
-                description: "For `Skip`: the event that must be the failing head of the hub partition."
+                description: "For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read."
                 format: int64
                 nullable: true
                 type: integer
               service:
                 description: The PartitionedService.
+                type: string
+              to:
+                description: "For `Rewind`, in place of a sequence number: `Earliest`, `Latest` or a time."
+                maxLength: 64
+                nullable: true
                 type: string
             required:
             - action
@@ -78,7 +87,7 @@ spec:
                 description: "For `Show`: a piece of the dead letter."
                 type: string
               epoch:
-                description: "For `Skip`: no worker reads the hub partition, and the operator may with this epoch."
+                description: "For `Skip` and `Rewind`: no worker reads the hub partitions, and the operator may with this epoch."
                 format: int64
                 nullable: true
                 type: integer
@@ -132,6 +141,31 @@ spec:
                   - hubPartition
                   - lastError
                   - letter
+                  type: object
+                type: array
+              moves:
+                description: For `Rewind`.
+                items:
+                  description: What a rewind does to one hub partition.
+                  properties:
+                    error:
+                      description: Why the checkpoint is as it was.
+                      nullable: true
+                      type: string
+                    from:
+                      description: The sequence number of the next event before the rewind, if there was a checkpoint.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    hubPartition:
+                      type: string
+                    to:
+                      description: That of the next event after it. Blobs have none, and a dry run cannot always find a time's.
+                      format: int64
+                      nullable: true
+                      type: integer
+                  required:
+                  - hubPartition
                   type: object
                 type: array
               next:

@@ -22,6 +22,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
+    - jsonPath: .status.lag.events
+      name: Lag
+      type: integer
     - jsonPath: .status.circuit
       name: Circuit
       type: string
@@ -55,12 +58,68 @@ spec:
                 nullable: true
                 pattern: ^[A-Za-z0-9]([-A-Za-z0-9._]*[A-Za-z0-9])?$
                 type: string
+              autoscaling:
+                description: Follows the lag with the number of replicas, in place of `instanceCount`.
+                nullable: true
+                properties:
+                  maxInstances:
+                    description: The most instances per partition.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  minInstances:
+                    default: 0
+                    description: The instances per partition while no event waits.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    type: integer
+                  pollInterval:
+                    default: 5s
+                    description: How often lag is measured, and so how long the first event may wait for a pod to be started.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration from 1s to 1h
+                      rule: "!self.contains('d') && duration(self) >= duration('1s') && duration(self) <= duration('1h')"
+                  scaleDownAfter:
+                    default: 5m
+                    description: How long fewer instances must have been enough before any is removed.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration from 1s to 1d
+                      rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 86400.0 : duration(self) >= duration('1s') && duration(self) <= duration('24h')"
+                  targetLag:
+                    default: 1000
+                    description: How many overdue events call for one instance.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                required:
+                - maxInstances
+                type: object
+                x-kubernetes-validations:
+                - message: write a minInstances of at most maxInstances
+                  rule: self.minInstances <= self.maxInstances
               checkpoints:
                 description: Where checkpoints and dead letters are kept.
                 nullable: true
                 properties:
+                  accountUrl:
+                    description: "With `workloadIdentity`: the blob endpoint, such as `https://shop.blob.core.windows.net`."
+                    maxLength: 300
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write an https:// URL with no query
+                      rule: self.matches('^https://[^ /?#@][^ ?#@]*$')
                   connectionSecretRef:
                     description: The Secret key that holds the storage account's connection string.
+                    nullable: true
                     properties:
                       key:
                         description: A key of that Secret.
@@ -101,10 +160,40 @@ spec:
                     x-kubernetes-validations:
                     - message: write namespace/name
                       rule: self.matches('^[^/]+/[^/]+$')
+                  workloadIdentity:
+                    description: Who to sign in as, in place of a connection string.
+                    nullable: true
+                    properties:
+                      authorityHost:
+                        default: https://login.microsoftonline.com
+                        description: Where tokens come from. Sovereign clouds have their own, such as `https://login.microsoftonline.us`.
+                        maxLength: 300
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write an https:// URL with no query
+                          rule: self.matches('^https://[^ /?#@][^ ?#@]*$')
+                      clientId:
+                        description: The client id of a managed identity or application that is federated with the pods' ServiceAccount.
+                        maxLength: 64
+                        minLength: 1
+                        pattern: ^[-A-Za-z0-9]+$
+                        type: string
+                      tenantId:
+                        description: Its tenant.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9.]*$
+                        type: string
+                    required:
+                    - clientId
+                    - tenantId
+                    type: object
                 required:
-                - connectionSecretRef
                 - container
                 type: object
+                x-kubernetes-validations:
+                - message: write either connectionSecretRef, or accountUrl and workloadIdentity
+                  rule: has(self.connectionSecretRef) != has(self.workloadIdentity) && has(self.accountUrl) == has(self.workloadIdentity)
               circuitName:
                 description: "The Circuit that this service's failures count towards. By default it is one with the service's name,\nwhich Penstock makes if it does not exist."
                 maxLength: 253
@@ -115,6 +204,7 @@ spec:
               delivery:
                 default:
                   maxBatchSize: 100
+                  maxBufferedBytes: 67108864
                   onFailure: DeadLetter
                   ordering: Partition
                   retry:
@@ -132,6 +222,15 @@ spec:
                     x-kubernetes-validations:
                     - message: write a number from 1 to 10000
                       rule: self >= 1 && self <= 10000
+                  maxBufferedBytes:
+                    default: 67108864
+                    description: The memory for events on their way to the handler, for each hub partition that a worker reads.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: write at least 8388608, which is 8 MiB
+                      rule: self >= 8388608
                   maxConcurrency:
                     description: "Under `ordering: Key`, the most calls at once per hub partition; by default 16."
                     format: int32
@@ -318,8 +417,17 @@ spec:
                       description: The blobs to read. They count as a hub with one partition.
                       nullable: true
                       properties:
+                        accountUrl:
+                          description: "With `workloadIdentity`: the blob endpoint, such as `https://shop.blob.core.windows.net`."
+                          maxLength: 300
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an https:// URL with no query
+                            rule: self.matches('^https://[^ /?#@][^ ?#@]*$')
                         connectionSecretRef:
                           description: The Secret key that holds the storage account's connection string.
+                          nullable: true
                           properties:
                             key:
                               description: A key of that Secret.
@@ -362,17 +470,48 @@ spec:
                           description: Only blobs whose names start with this are read.
                           maxLength: 1024
                           type: string
+                        workloadIdentity:
+                          description: Who to sign in as, in place of a connection string.
+                          nullable: true
+                          properties:
+                            authorityHost:
+                              default: https://login.microsoftonline.com
+                              description: Where tokens come from. Sovereign clouds have their own, such as `https://login.microsoftonline.us`.
+                              maxLength: 300
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write an https:// URL with no query
+                                rule: self.matches('^https://[^ /?#@][^ ?#@]*$')
+                            clientId:
+                              description: The client id of a managed identity or application that is federated with the pods' ServiceAccount.
+                              maxLength: 64
+                              minLength: 1
+                              pattern: ^[-A-Za-z0-9]+$
+                              type: string
+                            tenantId:
+                              description: Its tenant.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[A-Za-z0-9][-A-Za-z0-9.]*$
+                              type: string
+                          required:
+                          - clientId
+                          - tenantId
+                          type: object
                       required:
-                      - connectionSecretRef
                       - consumerGroup
                       - container
                       type: object
+                      x-kubernetes-validations:
+                      - message: write either connectionSecretRef, or accountUrl and workloadIdentity
+                        rule: has(self.connectionSecretRef) != has(self.workloadIdentity) && has(self.accountUrl) == has(self.workloadIdentity)
                     eventHub:
                       description: The hub to read.
                       nullable: true
                       properties:
                         connectionSecretRef:
                           description: The Secret key that holds the Event Hubs connection string.
+                          nullable: true
                           properties:
                             key:
                               description: A key of that Secret.
@@ -395,17 +534,71 @@ spec:
                           minLength: 1
                           pattern: ^[$A-Za-z0-9][-A-Za-z0-9._]*$
                           type: string
+                        customEndpoint:
+                          description: A gateway to connect to in place of the namespace, always with TLS, as `host` or `host:port`.
+                          maxLength: 260
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write host or host:port
+                            rule: self.matches('^[-A-Za-z0-9.]+(:[0-9]{1,5})?$')
                         name:
-                          description: The hub's name.
+                          description: The hub's name. For IoT Hub it is the Event Hub-compatible name.
                           maxLength: 256
                           minLength: 1
                           pattern: ^[A-Za-z0-9]([-A-Za-z0-9._]*[A-Za-z0-9])?$
                           type: string
+                        namespace:
+                          description: "With `workloadIdentity`: the namespace's host name, such as `shop.servicebus.windows.net`."
+                          maxLength: 253
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write the whole host name, such as shop.servicebus.windows.net
+                            rule: self.matches('^[-A-Za-z0-9]+([.][-A-Za-z0-9]+)+$')
+                        transport:
+                          description: "`Amqp` on port 5671, or `AmqpWebSockets` on port 443. By default it is a connection string's `TransportType`, or\nelse `Amqp`."
+                          enum:
+                          - Amqp
+                          - AmqpWebSockets
+                          - null
+                          nullable: true
+                          type: string
+                        workloadIdentity:
+                          description: Who to sign in as, in place of a connection string.
+                          nullable: true
+                          properties:
+                            authorityHost:
+                              default: https://login.microsoftonline.com
+                              description: Where tokens come from. Sovereign clouds have their own, such as `https://login.microsoftonline.us`.
+                              maxLength: 300
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write an https:// URL with no query
+                                rule: self.matches('^https://[^ /?#@][^ ?#@]*$')
+                            clientId:
+                              description: The client id of a managed identity or application that is federated with the pods' ServiceAccount.
+                              maxLength: 64
+                              minLength: 1
+                              pattern: ^[-A-Za-z0-9]+$
+                              type: string
+                            tenantId:
+                              description: Its tenant.
+                              maxLength: 253
+                              minLength: 1
+                              pattern: ^[A-Za-z0-9][-A-Za-z0-9.]*$
+                              type: string
+                          required:
+                          - clientId
+                          - tenantId
+                          type: object
                       required:
-                      - connectionSecretRef
                       - consumerGroup
                       - name
                       type: object
+                      x-kubernetes-validations:
+                      - message: write either connectionSecretRef, or namespace and workloadIdentity
+                        rule: has(self.connectionSecretRef) != has(self.workloadIdentity) && has(self.__namespace__) == has(self.workloadIdentity)
                     key:
                       description: "An event's key under `ordering: Key` and `scope: Key`. By default it is the partition key."
                       nullable: true
@@ -548,10 +741,14 @@ spec:
             - packageName
             type: object
             x-kubernetes-validations:
-            - message: "a service with inputs needs checkpoints: {container, connectionSecretRef}"
+            - message: a service with inputs needs checkpoints, such as {container, connectionSecretRef}
               rule: "!has(self.inputs) || self.inputs.size() == 0 || has(self.checkpoints)"
             - message: "everyNode: true decides the number of instances; remove instanceCount, or use suspend: true to stop"
               rule: "!self.everyNode || self.instanceCount == 1"
+            - message: autoscaling decides the number of instances; remove it, or else instanceCount, everyNode and any HPA
+              rule: "!has(self.autoscaling) || (self.instanceCount == 1 && !self.everyNode)"
+            - message: autoscaling needs inputs
+              rule: "!has(self.autoscaling) || (has(self.inputs) && self.inputs.size() > 0)"
             - message: eventTime needs inputs
               rule: "!has(self.eventTime) || has(self.inputs)"
             - message: keep checkpoints in another container than a blob input's
@@ -600,7 +797,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               eventTime:
-                description: How many events each rule has applied to since the pods started.
+                description: What the rules of event time have done.
                 nullable: true
                 properties:
                   early:
@@ -659,6 +856,74 @@ spec:
                 description: Replicas of the partition that has the fewest.
                 format: int32
                 type: integer
+              lag:
+                description: How far the checkpoints are behind the inputs.
+                nullable: true
+                properties:
+                  changed:
+                    description: When the figures last changed.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  events:
+                    description: The events beyond the checkpoints. For a blob input, blobs.
+                    format: int64
+                    type: integer
+                  hubPartitions:
+                    description: Each hub partition; of more than 1,024, those that are furthest behind.
+                    items:
+                      properties:
+                        checkpoint:
+                          description: The sequence number of the last event passed.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        events:
+                          description: The events beyond it.
+                          format: int64
+                          type: integer
+                        id:
+                          type: string
+                        input:
+                          type: string
+                        problem:
+                          description: What a reader would stall on.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        since:
+                          description: About when the oldest of them arrived.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - events
+                      - id
+                      - input
+                      type: object
+                    type: array
+                  problem:
+                    description: Why the figures are not current.
+                    nullable: true
+                    properties:
+                      message:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                required:
+                - events
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true
@@ -677,6 +942,12 @@ spec:
                   type: integer
                 description: How many replicas run each revision.
                 type: object
+              scaledTo:
+                description: The replicas per partition that autoscaling asks for.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               selector:
                 description: A label selector for the pods that host this service.
                 type: string

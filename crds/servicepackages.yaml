@@ -642,6 +642,16 @@ spec:
                       items:
                         description: An HTTP handler that services can name.
                         properties:
+                          batch:
+                            description: "Whether a call can carry several events: a CloudEvents batch, Functions' `cardinality: many`, or Dapr's bulk\nsubscription. By default it is true, except for `Dapr`."
+                            nullable: true
+                            type: boolean
+                          bindingName:
+                            description: "For `AzureFunctions`: the `name` of the trigger in function.json."
+                            maxLength: 127
+                            minLength: 1
+                            nullable: true
+                            type: string
                           lifecyclePath:
                             description: If set, an `open` is posted here before a replica or hub partition is used, and a `close` after.
                             maxLength: 1024
@@ -657,7 +667,7 @@ spec:
                             type: string
                           path:
                             default: /
-                            description: Where batches of events are posted.
+                            description: "Where events are posted: a function's name, or a Dapr subscription's route."
                             maxLength: 1024
                             type: string
                             x-kubernetes-validations:
@@ -669,10 +679,32 @@ spec:
                             maximum: 65535.0
                             minimum: 1.0
                             type: integer
+                          protocol:
+                            default: CloudEvents
+                            description: "`CloudEvents`; `AzureFunctions` for a custom handler; or `Dapr` for a pub/sub subscriber."
+                            enum:
+                            - CloudEvents
+                            - AzureFunctions
+                            - Dapr
+                            type: string
+                          pubsubName:
+                            description: "For `Dapr`: the `pubsubname` that events carry; by default the input's name."
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          rawPayload:
+                            description: "Send every body in base64, as Dapr's `rawPayload` and Functions' `dataType: binary` do."
+                            type: boolean
                         required:
                         - name
                         - port
                         type: object
+                        x-kubernetes-validations:
+                        - message: "bindingName and protocol: AzureFunctions go together; write both or neither"
+                          rule: (self.protocol == 'AzureFunctions') == has(self.bindingName)
+                        - message: "pubsubName needs protocol: Dapr"
+                          rule: self.protocol == 'Dapr' || !has(self.pubsubName)
                       maxItems: 16
                       type: array
                       x-kubernetes-validations:

@@ -3,6 +3,22 @@ apiVersion: v1
 kind: Namespace
 metadata: {name: penstock}
 ---
+# Source: penstock/templates/operator.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: penstock
+  namespace: penstock
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: penstock}
+
+---
 # Source: penstock/templates/operator-rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -47,9 +63,6 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
   # It reads the Secrets that services and circuits name, and can grant workers only what it has itself.
   - apiGroups: [""]
     resources: [secrets]
@@ -57,6 +70,19 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+---
+# Source: penstock/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: penstock-nodes
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
 ---
 # Source: penstock/templates/user-rbac.yaml
 # Roles for people, to bind in a namespace. They also extend Kubernetes' own view, edit and admin.
@@ -122,7 +148,19 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock}
 subjects:
-  - {kind: ServiceAccount, name: penstock, namespace: penstock}
+  - {kind: ServiceAccount, name: penstock, namespace: "penstock" }
+---
+# Source: penstock/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: penstock-nodes
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock-nodes}
+subjects:
+  - {kind: ServiceAccount, name: penstock, namespace: "penstock" }
 ---
 # Source: penstock/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -137,10 +175,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch]
-  # The key that signs links.
+  # The key that signs links. Creating cannot be limited by name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [penstock-link-key]
+    verbs: [get]
 ---
 # Source: penstock/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -153,7 +195,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: penstock}
 subjects:
-  - {kind: ServiceAccount, name: penstock, namespace: penstock}
+  - {kind: ServiceAccount, name: penstock, namespace: "penstock" }
 
 ---
 # Source: penstock/templates/operator.yaml
@@ -169,7 +211,6 @@ spec:
   selector: {app.kubernetes.io/name: penstock}
   ports:
     - {name: http, port: 8080, targetPort: http}
-
 ---
 # Source: penstock/templates/operator.yaml
 apiVersion: apps/v1
@@ -181,7 +222,7 @@ metadata:
     app.kubernetes.io/name: penstock
     app.kubernetes.io/version: "0.1.0"
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels: {app.kubernetes.io/name: penstock}
   template:
@@ -190,6 +231,12 @@ spec:
         app.kubernetes.io/name: penstock
         app.kubernetes.io/version: "0.1.0"
     spec:
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: penstock}
       serviceAccountName: penstock
       enableServiceLinks: false
       securityContext:
@@ -202,7 +249,9 @@ spec:
           args:
             - operator
             - --listen=0.0.0.0:8080
+            - --metrics-listen=0.0.0.0:19464
             - --log=info
+            - --log-format=json
             - "--worker-image=localhost/penstock:0.1.0"
             - --worker-pull-policy=IfNotPresent
           env:
@@ -210,6 +259,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 19464}
           readinessProbe:
             httpGet: {port: http, path: /healthz}
             periodSeconds: 2

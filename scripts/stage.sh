@@ -71,6 +71,19 @@ start_azurite() {
   export AZURITE
 }
 
+# Sets PENSTOCK_TEST_TLS to a folder with an authority, and a certificate from it for this machine's addresses.
+make_certificates() {
+  export PENSTOCK_TEST_TLS=$STAGE/tls
+  [[ ! -d $PENSTOCK_TEST_TLS ]] || return 0
+  has openssl || die "openssl is needed"
+  mkdir "$PENSTOCK_TEST_TLS"
+  local new=(openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256) at=$PENSTOCK_TEST_TLS
+  quietly "making an authority" "${new[@]}" -subj /CN=authority -keyout "$at/ca.key" -out "$at/ca.pem"
+  quietly "making a certificate" "${new[@]}" -subj /CN=server -keyout "$at/server.key" -out "$at/server.pem" \
+    -CA "$at/ca.pem" -CAkey "$at/ca.key" -addext basicConstraints=CA:FALSE \
+    -addext "subjectAltName=IP:127.0.0.1,IP:$CLUSTER_NET.0.1"
+}
+
 # start_cluster debug|release: three nodes that have the images, with Azurite beside them.
 start_cluster() {
   scripts/tools.sh clients cluster azurite
@@ -85,7 +98,9 @@ load_images() {
   quietly "loading the example's image" deploy/local/cluster.sh load "$PENSTOCK_CACHE/images/shop.tar"
 }
 
+# install_chart [HELM FLAG...]
+# shellcheck disable=SC2120
 install_chart() {
   quietly "installing the chart" helm upgrade --install penstock charts/penstock \
-    --namespace penstock --create-namespace --wait --timeout 3m
+    --namespace penstock --create-namespace --wait --timeout 3m "$@"
 }

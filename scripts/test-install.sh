@@ -23,7 +23,7 @@ names_missing_package() { kubectl get psvc probe | grep PackageNotFound; }
 
 try() {
   step "cargo install $*"
-  quietly "installing" cargo install --debug --force --root "$STAGE/installed" --bin penstock "$@"
+  quietly "installing" cargo install --debug --force --root "$STAGE/installed" "$@"
   cd "$STAGE"
   in_background run "$penstock" run -f examples/hello/hello.yaml
   until_true 30 "the embedded hub" "$penstock" send --hub greetings /dev/null
@@ -31,7 +31,7 @@ try() {
   until_true 30 "the handler" grep -q ': installed' run.log
   stop_background run
 
-  "$penstock" crds | kubectl apply -f - >/dev/null
+  PATH=$STAGE/installed/bin:$PATH kubectl penstock crds | kubectl apply -f - >/dev/null
   kubectl wait --for=condition=Established crds --all >/dev/null
   in_background operator "$penstock" operator
   echo '{"apiVersion": "penstock.dev/v1alpha1", "kind": "PartitionedService", "metadata": {"name": "probe"},

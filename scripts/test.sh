@@ -14,13 +14,15 @@ open_stage
 skipped=
 
 test_lint() {
-  scripts/tools.sh lint clients
+  scripts/tools.sh lint clients monitoring
   cargo fmt --check
   cargo clippy --locked --all-targets --test e2e -- --deny warnings
   shellcheck --external-sources .ci/run scripts/*.sh scripts/demo/*.sh deploy/local/*.sh
   ruff check --no-cache
   ruff format --no-cache --check
   mypy --strict --cache-dir /dev/null examples
+  oxlint --deny-warnings benches examples tests
+  promtool test rules tests/monitoring/rules.yaml
   helm lint --strict --kube-version 1.34.0 charts/penstock
   scripts/generate.sh --check
 }
@@ -30,7 +32,8 @@ test_unit() { cargo test --locked; }
 end_to_end() { cargo test --locked --test e2e -- --test-threads 3 "$1::${FILTER:-}"; }
 
 test_local() {
-  scripts/tools.sh azurite peers
+  scripts/tools.sh azurite peers monitoring
+  make_certificates
   build_binaries debug
   [[ -n ${PENSTOCK_TEST_STORAGE:-} ]] || start_azurite azurite 127.0.0.1
   PENSTOCK_TEST_STORAGE=${PENSTOCK_TEST_STORAGE:-$AZURITE} end_to_end local
@@ -39,9 +42,10 @@ test_local() {
 test_cluster() {
   skipped=$(local_cluster_obstacle)
   [[ -z $skipped ]] || return 0
-  scripts/tools.sh peers browser
+  scripts/tools.sh peers monitoring browser
+  make_certificates
   start_cluster debug
-  install_chart
+  install_chart --set workloadIdentity.enabled=true --set-file "trustedCertificates=$PENSTOCK_TEST_TLS/ca.pem"
   kubectl apply --dry-run=server -f crds -f deploy/penstock.yaml >/dev/null 2>"$STAGE/apply.log" || die "$(<"$STAGE/apply.log")"
   PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE end_to_end cluster
 }

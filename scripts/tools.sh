@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the named tool sets below $PENSTOCK_CACHE, each at most once.
 #
-#   tools.sh [lint] [clients] [kind] [cluster] [azurite] [peers] [browser]
+#   tools.sh [lint] [clients] [kind] [cluster] [azurite] [peers] [monitoring] [browser]
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -52,6 +52,9 @@ for set in "$@"; do
     lint)
       conda_set lint shellcheck=0.11 ruff=0.16 mypy
       expose lint shellcheck ruff mypy
+      need_node
+      once oxlint npm install --prefix "$PENSTOCK_CACHE/oxlint" --no-audit --no-fund oxlint@1
+      expose oxlint/node_modules/oxlint oxlint
       ;;
     clients)
       conda_set clients "kubernetes-client=$KUBERNETES" kubernetes-helm=4
@@ -70,8 +73,13 @@ for set in "$@"; do
       ;;
     peers)
       need_node
-      once node-peers npm install --prefix "$PENSTOCK_CACHE/node-peers" --no-audit --no-fund @azure/event-hubs@6.0.4
+      once node-peers npm install --prefix "$PENSTOCK_CACHE/node-peers" --no-audit --no-fund \
+        @azure/event-hubs@6.0.4 @azure/eventhubs-checkpointstore-blob@2 @azure/storage-blob@12
       INPUTS=$(cksum <tests/peers/requirements.txt) once python python_env
+      ;;
+    monitoring)
+      conda_set monitoring prometheus=2.34 lua
+      expose monitoring promtool lua
       ;;
     browser)
       need_node

@@ -1,97 +1,133 @@
-//! From Secret references to hubs and stores.
+//! From what a spec says of credentials to hubs and stores.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::PathBuf,
-    time::Duration,
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use k8s_openapi::api::{
+    authentication::v1::TokenRequest,
+    core::v1::{Secret, ServiceAccount},
 };
-
-use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
+use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 
 use crate::{
-    api::{Checkpoints, EventHub, Problem, Reason, SecretRef},
-    azure::{Container, HubAccess, StorageAccess},
+    api::{Checkpoints, EventHub, FEDERATION_AUDIENCE, Problem, Reason, SecretRef, StorageAccount, WorkloadIdentity},
+    azure::{Assertion, Container, HubAccess, Identity, StorageAccess},
+    kubernetes,
     store::{Folder, Store},
 };
 
 const DEADLINE: Duration = Duration::from_secs(3);
+/// Names a file with a ServiceAccount's token, as in a worker's pod.
+pub const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 
-enum Origin {
-    /// Each use reads the Secret again, so that a rotated key is picked up. The values last read serve while the
-    /// API server is away.
-    Cluster { api: Box<Api<Secret>>, last_read: Mutex<BTreeMap<SecretRef, String>> },
-    /// Where there is no value for a storage account, a folder below `folder` stands in.
-    Given { values: BTreeMap<SecretRef, String>, folder: PathBuf },
-}
-
+#[derive(Default)]
 pub struct Credentials {
-    origin: Origin,
-    /// A client has its own connection pool and root certificates, so one is kept per container.
-    containers: Mutex<HashMap<String, (StorageAccess, Container)>>,
+    given: BTreeMap<SecretRef, String>,
+    /// For the rest. Each use reads the Secret again, so that a rotated key is picked up.
+    secrets: Option<Api<Secret>>,
+    /// These serve while the API server is away.
+    last_read: Mutex<BTreeMap<SecretRef, String>>,
+    /// Where no value is given for a storage account, a folder below this one stands in.
+    folder: Option<PathBuf>,
+    assertion: Option<Assertion>,
+    identities: Mutex<BTreeMap<WorkloadIdentity, Arc<Identity>>>,
 }
 
 impl Credentials {
-    pub fn from_cluster(api: Api<Secret>) -> Self {
-        Self {
-            origin: Origin::Cluster { api: Box::new(api), last_read: Mutex::default() },
-            containers: Mutex::default(),
-        }
+    pub fn given(values: BTreeMap<SecretRef, String>) -> Self {
+        Self { given: values, ..Self::default() }
     }
 
-    pub fn given(values: BTreeMap<SecretRef, String>, folder: PathBuf) -> Self {
-        Self { origin: Origin::Given { values, folder }, containers: Mutex::default() }
+    pub fn or_folder(self, folder: PathBuf) -> Self {
+        Self { folder: Some(folder), ..self }
+    }
+
+    pub fn or_secrets_in(self, client: &Client, namespace: &str) -> Self {
+        Self { secrets: Some(Api::namespaced(client.clone(), namespace)), ..self }
+    }
+
+    /// Signs in with the token that [`TOKEN_FILE`] names, if it is set.
+    pub fn or_token_file(self) -> Self {
+        let from_file =
+            |path: PathBuf| -> Assertion { Arc::new(move || std::future::ready(read_token(&path)).boxed()) };
+        Self { assertion: self.assertion.or_else(|| Some(from_file(std::env::var_os(TOKEN_FILE)?.into()))), ..self }
+    }
+
+    /// Signs in with a token that the API server makes for the ServiceAccount.
+    pub fn or_account(self, client: &Client, namespace: &str, account: String) -> Self {
+        let api: Api<ServiceAccount> = Api::namespaced(client.clone(), namespace);
+        let requested: Assertion = Arc::new(move || request_token(api.clone(), account.clone()).boxed());
+        Self { assertion: self.assertion.or(Some(requested)), ..self }
     }
 
     pub async fn hub(&self, hub: &EventHub) -> Result<HubAccess, Problem> {
-        let reference = &hub.connection_secret_ref;
-        let access = HubAccess::parse(&self.value(reference).await?);
-        access.and_then(|access| access.check_hub(&hub.name).map(|()| access)).map_err(|error| within(error, reference))
+        let access = match &hub.connection_secret_ref {
+            Some(reference) => HubAccess::parse(&self.value(reference).await?)
+                .and_then(|access| access.check_hub(&hub.name).map(|()| access))
+                .map_err(|error| within(error, reference))?,
+            None => {
+                let (namespace, identity) = self.identity(&hub.namespace, &hub.workload_identity)?;
+                HubAccess::as_identity(namespace, identity)
+            }
+        };
+        Ok(access.routed(hub))
     }
 
-    pub async fn store(&self, checkpoints: &Checkpoints) -> Result<Store, Problem> {
-        let Checkpoints { connection_secret_ref: reference, container, .. } = checkpoints;
-        if let Origin::Given { values, folder } = &self.origin
-            && !values.contains_key(reference)
-        {
-            return Ok(Store::Folder(Folder(folder.join(container))));
+    pub async fn store(&self, Checkpoints { account, container, .. }: &Checkpoints) -> Result<Store, Problem> {
+        match (&self.folder, &account.connection_secret_ref) {
+            (Some(folder), Some(reference)) if !self.given.contains_key(reference) => {
+                Ok(Store::Folder(Folder(folder.join(container))))
+            }
+            _ => Ok(Store::Container(Box::new(self.container(account, container).await?))),
         }
-        Ok(Store::Container(Box::new(self.container(reference, container).await?)))
     }
 
-    pub async fn container(&self, reference: &SecretRef, name: &str) -> Result<Container, Problem> {
-        let access = StorageAccess::parse(&self.value(reference).await?).map_err(|error| within(error, reference))?;
-        let (key, mut containers) = (format!("{}/{}/{name}", reference.name, reference.key), self.containers.lock());
-        if let Some((_, container)) = containers.get(&key).filter(|(known, _)| *known == access) {
-            return Ok(container.clone());
-        }
-        let container = Container::new(&access, name).map_err(|error| within(error, reference))?;
-        containers.insert(key, (access, container.clone()));
-        Ok(container)
+    pub async fn container(&self, account: &StorageAccount, name: &str) -> Result<Container, Problem> {
+        let Some(reference) = &account.connection_secret_ref else {
+            let (url, identity) = self.identity(&account.account_url, &account.workload_identity)?;
+            return Container::new(&StorageAccess::as_identity(url, identity)?, name);
+        };
+        let access = StorageAccess::parse(&self.value(reference).await?);
+        access.and_then(|access| Container::new(&access, name)).map_err(|error| within(error, reference))
+    }
+
+    fn identity<'a>(
+        &self,
+        address: &'a Option<String>,
+        spec: &Option<WorkloadIdentity>,
+    ) -> Result<(&'a str, Arc<Identity>), Problem> {
+        let (address, spec) = address
+            .as_ref()
+            .zip(spec.as_ref())
+            .ok_or_else(|| Reason::InvalidSpec.because("write connectionSecretRef or workloadIdentity"))?;
+        let assertion = self.assertion.clone().ok_or_else(|| {
+            Reason::IdentityFailed.because(format!(
+                "workloadIdentity needs a ServiceAccount's token; set {TOKEN_FILE} to a file that has one"
+            ))
+        })?;
+        let mut known = self.identities.lock();
+        Ok((address, known.entry(spec.clone()).or_insert_with(|| Arc::new(Identity::new(spec, assertion))).clone()))
     }
 
     async fn value(&self, reference: &SecretRef) -> Result<String, Problem> {
         let SecretRef { name, key } = reference;
         let no_key = || Reason::SecretNotFound.because(format!("Secret {name} has no key {key}; add it"));
-        let (api, last_read) = match &self.origin {
-            Origin::Given { values, .. } => return values.get(reference).cloned().ok_or_else(no_key),
-            Origin::Cluster { api, last_read } => (api, last_read),
-        };
-        let why = match tokio::time::timeout(DEADLINE, api.get_opt(name)).await {
-            Ok(Ok(Some(secret))) => {
-                let bytes = secret.data.and_then(|mut data| data.remove(key)).ok_or_else(no_key)?.0;
+        let absent = || Reason::SecretNotFound.because(format!("Secret {name} does not exist; create it"));
+        if let Some(value) = self.given.get(reference) {
+            return Ok(value.clone());
+        }
+        let why = match tokio::time::timeout(DEADLINE, self.secrets.as_ref().ok_or_else(absent)?.get_opt(name)).await {
+            Ok(Ok(secret)) => {
+                let bytes = secret.ok_or_else(absent)?.data.and_then(|mut data| data.remove(key)).ok_or_else(no_key)?.0;
                 let value = crate::text::decode(&bytes).into_owned();
-                last_read.lock().insert(reference.clone(), value.clone());
+                self.last_read.lock().insert(reference.clone(), value.clone());
                 return Ok(value);
-            }
-            Ok(Ok(None)) => {
-                return Err(Reason::SecretNotFound.because(format!("Secret {name} does not exist; create it")));
             }
             Ok(Err(kube::Error::Api(status))) => status.reason,
             Ok(Err(_)) | Err(_) => "the API server does not answer".to_owned(),
         };
-        last_read.lock().get(reference).cloned().ok_or_else(|| {
+        self.last_read.lock().get(reference).cloned().ok_or_else(|| {
             Reason::SecretUnreadable.because(format!("cannot read Secret {name} ({why}); it is tried again"))
         })
     }
@@ -99,4 +135,30 @@ impl Credentials {
 
 fn within(problem: Problem, SecretRef { name, key }: &SecretRef) -> Problem {
     problem.within(format!("Secret {name}, key {key}"))
+}
+
+fn read_token(path: &std::path::Path) -> Result<String, Problem> {
+    let bytes = std::fs::read(path).map_err(|error| {
+        Reason::IdentityFailed.because(format!("cannot read {} ({error}); check {TOKEN_FILE}", path.display()))
+    })?;
+    Ok(crate::text::decode(&bytes).trim().to_owned())
+}
+
+async fn request_token(api: Api<ServiceAccount>, account: String) -> Result<String, Problem> {
+    let spec = serde_json::json!({"spec": {"audiences": [FEDERATION_AUDIENCE], "expirationSeconds": 600}});
+    let (request, params): (TokenRequest, _) =
+        (serde_json::from_value(spec).unwrap_or_default(), PostParams::default());
+    let what = format!("get a token of ServiceAccount {account}");
+    match kubernetes::call(what, api.create_token_request(&account, &params, &request)).await {
+        Ok(answer) => Ok(serde_json::json!(answer.status)["token"].as_str().unwrap_or_default().to_owned()),
+        Err(error) => Err(Reason::IdentityFailed.because(match error {
+            kubernetes::Error::Refused { code: 403, .. } => {
+                format!("{error}; for the operator, set the chart's workloadIdentity.enabled")
+            }
+            kubernetes::Error::Refused { code: 404, .. } => {
+                format!("{error}; it is made once the service and its package exist, unless the package names its own")
+            }
+            _ => format!("{error}; it is tried again"),
+        })),
+    }
 }

@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::api::KeySource;
+use crate::{api::KeySource, properties::Properties};
 
 /// The place just after an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,11 @@ impl Position {
     /// Before the first event, written as Microsoft's clients expect it.
     pub fn start() -> Self {
         Self { sequence: -1, offset: "-1".to_owned(), enqueued: None }
+    }
+
+    /// Just before an event, by its number alone.
+    pub fn before(sequence: i64) -> Self {
+        Self { sequence: sequence.saturating_sub(1), offset: String::new(), enqueued: None }
     }
 
     pub fn is_start(&self) -> bool {
@@ -48,8 +53,8 @@ pub struct Event {
     #[serde(skip)]
     pub body: Vec<u8>,
     pub body_type: BodyType,
-    pub properties: Map<String, Value>,
-    pub system_properties: Map<String, Value>,
+    pub properties: Properties,
+    pub system_properties: Properties,
     /// The timestamp that the rules of event time gave it, and its own time if that was another.
     pub time: Option<Timestamp>,
     pub original_time: Option<Timestamp>,
@@ -69,15 +74,13 @@ impl Event {
 
     /// Events that have no key share the empty one, and so stay in order among themselves.
     pub fn key(&self, source: Option<&KeySource>) -> String {
-        let value = match source {
-            Some(KeySource { field: Some(pointer), .. }) => {
-                crate::pointer::find(self.text(), pointer).and_then(|json| serde_json::from_str(json).ok())
-            }
-            Some(KeySource { property: Some(name), .. }) => self.properties.get(name).cloned(),
-            Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name).cloned(),
+        let json = match source {
+            Some(KeySource { field: Some(pointer), .. }) => crate::pointer::find(self.text(), pointer),
+            Some(KeySource { property: Some(name), .. }) => self.properties.get(name),
+            Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name),
             _ => return self.partition_key.clone().unwrap_or_default(),
         };
-        match value {
+        match json.and_then(|json| serde_json::from_str(json).ok()) {
             Some(Value::String(text)) => text,
             None | Some(Value::Null) => String::new(),
             Some(other) => other.to_string(),
@@ -96,8 +99,8 @@ mod tests {
         let event = Event {
             partition_key: Some("pk".into()),
             body: "\u{feff}{\"a\": {\"id\": 7}, \"b\": \"7\"}".into(),
-            properties: Map::from_iter([("p".into(), json!("from-property"))]),
-            system_properties: Map::from_iter([("s".into(), json!("from-system"))]),
+            properties: Properties::from_iter([("p", json!("from-property"))]),
+            system_properties: Properties::from_iter([("s", json!("from-system"))]),
             ..Event::default()
         };
         let key = |source| event.key(Some(&serde_json::from_value(source).unwrap()));

@@ -1,10 +1,15 @@
 //! Asking the hub and the store about an input without reading it.
 
 use crate::{
-    api::{Checkpoints, Input, InputStatus, Problem},
+    api::{Checkpoints, HubPartition, Input, InputStatus, Problem, Reason, StartAt},
     credentials::Credentials,
     event::Position,
-    store::checkpoint::{self, Claim},
+    scaling::Standing,
+    store::{
+        Source,
+        checkpoint::{self, Claim},
+        origin,
+    },
     upstream::Upstream,
 };
 
@@ -16,9 +21,9 @@ pub async fn inspect(
     checkpoints: &Checkpoints,
 ) -> Result<(InputStatus, i64), Problem> {
     let (upstream, source) = Upstream::connect(credentials, input).await?;
-    let hub_partitions = upstream.partitions().await;
+    let info = upstream.info().await;
     upstream.close().await;
-    let hub_partitions = hub_partitions?;
+    let hub_partitions = info?.partitions;
 
     let found = checkpoint::list(&credentials.store(checkpoints).await?, &source.path()).await?;
     let claim = Claim { owner: owner.to_owned(), epoch: i64::MAX };
@@ -27,22 +32,56 @@ pub async fn inspect(
     Ok((InputStatus { name: input.name.clone(), source: source.path(), hub_partitions }, highest_epoch.unwrap_or(0)))
 }
 
-/// How many events lie beyond the checkpoints.
-pub async fn backlog(credentials: &Credentials, input: &Input, checkpoints: &Checkpoints) -> Result<i64, Problem> {
+/// Where each hub partition would resume, and what lies beyond that. Nothing is written.
+pub async fn standings(
+    credentials: &Credentials,
+    input: &Input,
+    checkpoints: &Checkpoints,
+) -> Result<Vec<Standing>, Problem> {
     let (upstream, source) = Upstream::connect(credentials, input).await?;
-    let count = async {
-        let (found, mut total) =
-            (checkpoint::list(&credentials.store(checkpoints).await?, &source.path()).await?, 0i64);
-        for id in upstream.partitions().await? {
-            let position = match found.get(&id).and_then(|checkpoint| checkpoint.position.clone()) {
-                Some(position) => position,
-                None => upstream.first_position(&id, input.start_at).await?.unwrap_or_else(|_| Position::start()),
-            };
-            total = total.saturating_add(upstream.backlog(&id, &position).await?);
-        }
-        Ok(total)
-    };
-    let total = count.await;
+    let measured = measure(credentials, input, checkpoints, (&upstream, &source)).await;
     upstream.close().await;
-    total
+    measured
+}
+
+async fn measure(
+    credentials: &Credentials,
+    input: &Input,
+    checkpoints: &Checkpoints,
+    (upstream, source): (&Upstream, &Source),
+) -> Result<Vec<Standing>, Problem> {
+    let (store, info) = (credentials.store(checkpoints).await?, upstream.info().await?);
+    let (mut listed, mut standings) = (checkpoint::list(&store, &source.path()).await?, Vec::new());
+    let unread = info.partitions.iter().any(|id| !listed.contains_key(id));
+    let original = if unread && input.start_at.skips_history() { origin::read(&store, source).await? } else { None };
+    for id in info.partitions {
+        let found = match listed.remove(&id) {
+            Some(found) => Ok(Some(found)),
+            None => checkpoint::find(&store, source, &id).await,
+        };
+        let (found, mut problem) = match found {
+            Err(problem) if problem.reason == Reason::CheckpointUnreadable => (None, Some(problem)),
+            found => (found?, None),
+        };
+        let (checkpoint, read) = found.map_or((None, None), |found| (found.position, found.read));
+        let is_new = original.as_ref().is_some_and(|original| !original.contains(&id));
+        let start_at = if is_new { StartAt::Earliest } else { input.start_at };
+        let position = match checkpoint.clone() {
+            Some(position) => position,
+            None => upstream.first_position(&id, start_at).await?.unwrap_or_else(|missing| {
+                problem.get_or_insert(missing);
+                Position::start()
+            }),
+        };
+        let backlog = upstream.backlog(&id, start_at, &position, info.created).await?;
+        standings.push(Standing {
+            place: HubPartition { input: input.name.clone(), id },
+            problem: problem.or_else(|| backlog.lost.clone()),
+            start_at,
+            checkpoint,
+            read,
+            backlog,
+        });
+    }
+    Ok(standings)
 }

@@ -1,7 +1,7 @@
 //! Penstock: a Kubernetes operator for partitioned services that process Azure Event Hubs streams.
 //!
-//! The rules are in [`placement`], [`eventtime`], [`delivery`] and [`circuit`], which do no I/O. The [`operator`] and the [`worker`]
-//! carry them out, and talk to each other only through the resources of [`api`].
+//! The rules are in [`placement`], [`eventtime`], [`delivery`], [`circuit`] and [`scaling`], which do no I/O. The
+//! [`operator`] and the [`worker`] carry them out, and talk to each other only through the resources of [`api`].
 
 mod api;
 mod azure;
@@ -16,9 +16,13 @@ mod eventtime;
 mod inspect;
 mod kubernetes;
 mod local;
+mod manifests;
+mod metrics;
 mod operator;
 mod placement;
 mod pointer;
+mod properties;
+mod scaling;
 #[cfg(test)]
 mod simulation;
 mod store;
@@ -27,6 +31,10 @@ mod testing;
 mod text;
 mod upstream;
 mod worker;
+
+/// The hub's client allocates dozens of times for each event.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     // Two providers are linked, and rustls does not choose between them. This fails only if one is installed.

@@ -16,11 +16,17 @@ pub fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
     for token in pointer.split('/').skip(1) {
         let token =
             if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { Cow::Borrowed(token) };
-        found = None;
-        // Stopping at the value is an error to the parser.
-        let _ = serde_json::Deserializer::from_slice(json).deserialize_any(Seek { token: &token, found: &mut found });
-        json = found?.get().as_bytes();
+        found = member(json, &token);
+        json = found?.as_bytes();
     }
+    found
+}
+
+/// The JSON text of an object's field, or of an array's item.
+pub fn member<'a>(json: &'a [u8], token: &str) -> Option<&'a str> {
+    let mut found = None;
+    // Stopping at the value is an error to the parser.
+    let _ = serde_json::Deserializer::from_slice(json).deserialize_any(Seek { token, found: &mut found });
     found.map(RawValue::get)
 }
 

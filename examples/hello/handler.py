@@ -1,6 +1,7 @@
 """The smallest handler: it prints each event, and refuses one that has "poison": true."""
 
 import json
+import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -19,4 +20,4 @@ class Handler(BaseHTTPRequestHandler):
         """Keep the access log out of the output."""
 
 
-ThreadingHTTPServer(("127.0.0.1", 8080), Handler).serve_forever()
+ThreadingHTTPServer(("127.0.0.1", int(os.environ.get("PORT", "8080"))), Handler).serve_forever()

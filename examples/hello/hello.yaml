@@ -6,7 +6,7 @@ spec:
   codePackages:
     - name: handler
       image: example.com/hello:1 # `penstock run` ignores the image and starts the command
-      command: [python3, examples/hello/handler.py]
+      command: [python3, examples/hello/handler.py] # or [node, examples/hello/handler.mjs]
       serviceTypes:
         - {name: Hello, port: 8080}
 ---

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivationMode, Checkpoints, CircuitSpec, CircuitState, CircuitStatus, Delivery, Endpoint, EventTime,
+    ActivationMode, Checkpoints, CircuitSpec, CircuitState, CircuitStatus, CodePackage, Delivery, Endpoint, EventTime,
     EventTimeStatus, FailureCounts, FailureRecord, Input, InputStatus, Partition, Problem, Replay, ReplayReport,
     is_default,
 };
@@ -68,18 +68,19 @@ impl ActivationSpec {
         each.max().unwrap_or_else(|| Delivery::default().grace())
     }
 
-    /// What Service Fabric tells a host, apart from its node.
-    pub fn fabric_variables(&self, code_package: &str) -> Vec<(&'static str, String)> {
+    /// What Service Fabric tells a host, apart from its node, and what Functions does.
+    pub fn variables(&self, code: &CodePackage) -> Vec<(&'static str, String)> {
         let mut variables = vec![
             ("Fabric_ApplicationName", self.application.clone()),
             ("Fabric_ServicePackageName", self.package_name.clone()),
-            ("Fabric_CodePackageName", code_package.to_owned()),
+            ("Fabric_CodePackageName", code.name.clone()),
             ("Fabric_ServicePackageActivationId", self.activation_id.clone()),
         ];
         if let Some(service) = self.services.first().filter(|_| self.mode() == ActivationMode::ExclusiveProcess) {
             variables.push(("Fabric_ServiceName", service.name.clone()));
             variables.extend(service.replicas.first().map(|only| ("Fabric_PartitionId", only.partition.name.clone())));
         }
+        variables.extend(code.functions_variable());
         variables
     }
 

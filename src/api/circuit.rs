@@ -31,7 +31,7 @@ pub struct CircuitSpec {
     pub window: Span,
     /// The circuit also opens when, for this long, a service's calls have failed, none has succeeded and more than
     /// one event waits.
-    #[x_kube(validation = Span::between("1s", "23h"))]
+    #[x_kube(validation = Span::between("1s", "1d"))]
     #[serde(default = "millis::<60_000>")]
     pub stalled_for: Span,
     /// How an open circuit closes.
@@ -55,11 +55,11 @@ pub struct Recovery {
     #[serde(default)]
     pub mode: RecoveryMode,
     /// The wait before the first probe. It doubles after each probe that fails.
-    #[x_kube(validation = Span::between("1s", "23h"))]
+    #[x_kube(validation = Span::between("1s", "1d"))]
     #[serde(default = "millis::<30_000>")]
     pub after: Span,
     /// The longest wait between probes.
-    #[x_kube(validation = Span::between("1s", "23h"))]
+    #[x_kube(validation = Span::between("1s", "1d"))]
     #[serde(default = "millis::<600_000>")]
     pub max_after: Span,
 }

@@ -5,11 +5,11 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HubPartition, is_default};
+use super::{HubPartition, InputStatus, StartAt, is_default};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "Command", namespaced, status = "CommandStatus")]
-#[kube(doc = "A request of `penstock dead-letters` or `penstock skip`. It is carried out once, and then deleted.")]
+#[kube(doc = "A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once, and then deleted.")]
 #[kube(printcolumn(name = "Service", type_ = "string", json_path = ".spec.service"))]
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
@@ -20,7 +20,7 @@ pub struct CommandSpec {
     pub action: Action,
     /// The name of one of its inputs.
     pub input: String,
-    /// Optional for `List` and `Heads`.
+    /// Optional for `List`, `Heads` and `Rewind`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[-A-Za-z0-9_]+$"))]
     pub hub_partition: Option<String>,
@@ -28,9 +28,15 @@ pub struct CommandSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200), inner(length(max = 40), pattern(r"^[0-9]+-[0-9]+$")))]
     pub letters: Vec<String>,
-    /// For `Skip`: the event that must be the failing head of the hub partition.
+    /// For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence_number: Option<i64>,
+    /// For `Rewind`, in place of a sequence number: `Earliest`, `Latest` or a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<StartAt>,
+    /// For `Rewind`: only say what would be done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
     /// For `List` and `Show`: the `next` of the previous answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
@@ -45,6 +51,7 @@ pub enum Action {
     Purge,
     Heads,
     Skip,
+    Rewind,
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +62,7 @@ pub struct CommandStatus {
     /// Why it was not carried out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// For `Skip`: no worker reads the hub partition, and the operator may with this epoch.
+    /// For `Skip` and `Rewind`: no worker reads the hub partitions, and the operator may with this epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epoch: Option<i64>,
     /// For `List`.
@@ -73,6 +80,23 @@ pub struct CommandStatus {
     /// For `Heads`: the failing events that hold up hub partitions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub heads: Vec<FailingHead>,
+    /// For `Rewind`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moves: Vec<Move>,
+}
+
+/// What a rewind does to one hub partition.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Move {
+    pub hub_partition: String,
+    /// The sequence number of the next event before the rewind, if there was a checkpoint.
+    pub from: Option<i64>,
+    /// That of the next event after it. Blobs have none, and a dry run cannot always find a time's.
+    pub to: Option<i64>,
+    /// Why the checkpoint is as it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +147,19 @@ pub struct ReplayReport {
 impl Command {
     pub fn is_finished(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.finished.is_some())
+    }
+
+    /// The hub partitions that no worker may read while it is carried out.
+    pub fn holds(&self, known: &[InputStatus]) -> Vec<HubPartition> {
+        let ids = known.iter().filter(|input| input.name == self.spec.input).flat_map(|input| &input.hub_partitions);
+        match (self.spec.action, self.hub_partition()) {
+            (Action::Rewind, _) if self.spec.dry_run => Vec::new(),
+            (Action::Rewind, None) => {
+                ids.map(|id| HubPartition { input: self.spec.input.clone(), id: id.clone() }).collect()
+            }
+            (Action::Rewind | Action::Skip, Some(place)) => vec![place],
+            _ => Vec::new(),
+        }
     }
 
     pub fn hub_partition(&self) -> Option<HubPartition> {

@@ -28,12 +28,21 @@ impl Span {
         Duration::from_millis(self.0)
     }
 
-    /// A validation rule. CEL has no unit for days, so `max` must be less than one.
+    /// A validation rule. CEL has no unit for days, so they are taken off the front where `max` has them.
     pub(super) fn between(min: &str, max: &str) -> Rule {
-        Rule::new(format!(
-            "!self.contains('d') && duration(self) >= duration('{min}') && duration(self) <= duration('{max}')"
-        ))
-        .message(format!("write a duration from {min} to {max}").as_str())
+        let within = |text: &str, max: &str| {
+            format!("duration({text}) >= duration('{min}') && duration({text}) <= duration('{max}')")
+        };
+        let rule = match max.strip_suffix('d').and_then(|days| days.parse::<u32>().ok()) {
+            None => format!("!self.contains('d') && {}", within("self", max)),
+            Some(days) => format!(
+                "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && \
+                 double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= {}.0 : {}",
+                days * 86_400,
+                within("self", &format!("{}h", days * 24))
+            ),
+        };
+        Rule::new(rule).message(format!("write a duration from {min} to {max}").as_str())
     }
 }
 

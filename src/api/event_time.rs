@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Span, is_default, millis};
+use super::{Span, bytes, is_default, millis};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,10 +51,6 @@ pub struct EventTime {
     /// The bytes that it keeps on disk. Beyond that it stalls.
     #[serde(default = "bytes::<{ 1 << 30 }>")]
     pub max_spilled_bytes: u64,
-}
-
-fn bytes<const N: u64>() -> u64 {
-    N
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

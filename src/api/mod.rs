@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
+mod access;
 mod activation;
 mod circuit;
 mod command;
@@ -14,12 +15,16 @@ mod package;
 mod partitions;
 mod problem;
 mod processing;
+mod protocol;
+mod reference;
+mod scaling;
 mod service;
 
+pub use access::*;
 pub use activation::*;
 pub use circuit::*;
 pub use command::*;
-pub use crds::{crds, unknown_fields, violations};
+pub use crds::{Fault, crds, stray, unknown_fields, violations};
 pub use duration::Span;
 pub use event_time::*;
 pub use notices::*;
@@ -27,6 +32,9 @@ pub use package::*;
 pub use partitions::*;
 pub use problem::*;
 pub use processing::*;
+pub use protocol::*;
+pub use reference::reference;
+pub use scaling::*;
 pub use service::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -34,6 +42,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 fn number<const N: i32>() -> i32 {
+    N
+}
+
+fn bytes<const N: u64>() -> u64 {
     N
 }
 

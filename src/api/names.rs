@@ -8,6 +8,8 @@ pub const APPLICATION: &str = "penstock.dev/application";
 pub const PACKAGE: &str = "penstock.dev/package";
 pub const MODE: &str = "penstock.dev/activation-mode";
 pub const REVISION: &str = "penstock.dev/revision";
+/// The annotation of `penstock drain`. GitOps tools leave alone an annotation that is not in their manifests.
+pub const DRAINED: &str = "penstock.dev/drained";
 /// The value of the labels that say what a pod hosts.
 pub const HOSTED: &str = "hosted";
 const SERVICE_PREFIX: &str = "service.penstock.dev/";

@@ -18,7 +18,7 @@ pub struct Notices {
     pub mail: Option<Mail>,
     /// How long the link in a notice can show and close the circuit.
     #[serde(default = "millis::<86_400_000>")]
-    #[x_kube(validation = Span::between("1s", "168h"))]
+    #[x_kube(validation = Span::between("1s", "7d"))]
     pub link_lifetime: Span,
 }
 

@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, Reason, is_default};
+use super::{Dialect, Problem, Protocol, Reason, is_default};
 
 /// The name of the container that Penstock adds to a pod.
 pub const WORKER_CONTAINER: &str = "penstock";
@@ -80,9 +80,20 @@ pub struct CodePackage {
     pub security_context: Option<core::SecurityContext>,
 }
 
+impl CodePackage {
+    /// What the Functions host tells a custom handler.
+    pub fn functions_variable(&self) -> Option<(&'static str, String)> {
+        let function = self.service_types.iter().find(|kind| kind.dialect.protocol == Protocol::AzureFunctions)?;
+        Some(("FUNCTIONS_CUSTOMHANDLER_PORT", function.port.to_string()))
+    }
+}
+
 /// An HTTP handler that services can name.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("(self.protocol == 'AzureFunctions') == has(self.bindingName)")
+    .message("bindingName and protocol: AzureFunctions go together; write both or neither"))]
+#[x_kube(validation = Rule::new("self.protocol == 'Dapr' || !has(self.pubsubName)").message("pubsubName needs protocol: Dapr"))]
 pub struct ServiceType {
     /// What a service's `serviceType` refers to.
     #[schemars(length(min = 1, max = 63))]
@@ -90,11 +101,13 @@ pub struct ServiceType {
     /// The port on which the handler listens. The worker calls it on 127.0.0.1.
     #[schemars(range(min = 1))]
     pub port: u16,
-    /// Where batches of events are posted.
+    /// Where events are posted: a function's name, or a Dapr subscription's route.
     #[serde(default = "root_path")]
     #[schemars(length(max = 1024))]
     #[x_kube(validation = url_path())]
     pub path: String,
+    #[serde(flatten)]
+    pub dialect: Dialect,
     /// If set, an `open` is posted here before a replica or hub partition is used, and a `close` after.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
@@ -153,6 +166,8 @@ pub struct Endpoint {
     pub code_package: String,
     pub port: u16,
     pub path: String,
+    #[serde(flatten)]
+    pub dialect: Dialect,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifecycle_path: Option<String>,
 }
@@ -168,6 +183,7 @@ impl ServicePackageSpec {
             code_package: code.name.clone(),
             port: kind.port,
             path: kind.path.clone(),
+            dialect: kind.dialect.clone(),
             lifecycle_path: kind.lifecycle_path.clone(),
         };
         self.code_packages.iter().flat_map(|code| code.service_types.iter().map(move |kind| of(code, kind))).collect()

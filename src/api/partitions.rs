@@ -1,6 +1,6 @@
 //! How a service is partitioned.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -92,6 +92,13 @@ pub struct Partition {
 impl Partition {
     pub fn named(name: &str) -> Self {
         Self { name: name.to_owned(), low_key: None, high_key: None }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&super::one_line(&self.name))?;
+        self.low_key.zip(self.high_key).map_or(Ok(()), |(low, high)| write!(f, " (keys {} to {})", low.0, high.0))
     }
 }
 

@@ -7,7 +7,7 @@ use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Span, all_defaults, millis, number};
+use super::{EventHub, SecretRef, Span, StorageAccount, access::one_credential, all_defaults, bytes, millis, number};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,18 +38,23 @@ pub struct Input {
 }
 
 impl Input {
-    /// The hub or container, the consumer group and the Secret. Validation refuses an input that has none.
-    pub fn reference(&self) -> Option<(&str, &str, &SecretRef)> {
-        match (&self.event_hub, &self.blobs) {
-            (Some(hub), _) => Some((&hub.name, &hub.consumer_group, &hub.connection_secret_ref)),
-            (None, Some(blobs)) => Some((&blobs.container, &blobs.consumer_group, &blobs.connection_secret_ref)),
-            (None, None) => None,
+    /// The hub or container, and the consumer group. Validation refuses an input that has none.
+    pub fn place(&self) -> Option<(&str, &str)> {
+        let hub = self.event_hub.as_ref().map(|hub| (&*hub.name, &*hub.consumer_group));
+        hub.or_else(|| self.blobs.as_ref().map(|blobs| (&*blobs.container, &*blobs.consumer_group)))
+    }
+
+    pub fn secret(&self) -> Option<&SecretRef> {
+        match &self.event_hub {
+            Some(hub) => hub.connection_secret_ref.as_ref(),
+            None => self.blobs.as_ref()?.account.connection_secret_ref.as_ref(),
         }
     }
 }
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = one_credential("accountUrl"))]
 pub struct BlobInput {
     /// A container of JSON-lines or JSON-array blobs, each written once. They are read in order of last modification.
     #[schemars(length(max = 63))]
@@ -62,8 +67,8 @@ pub struct BlobInput {
     /// Names this reader's checkpoint, as a hub's consumer group does. Any name will do.
     #[schemars(length(min = 1, max = 50), pattern(r"^[$A-Za-z0-9][-A-Za-z0-9._]*$"))]
     pub consumer_group: String,
-    /// The Secret key that holds the storage account's connection string.
-    pub connection_secret_ref: SecretRef,
+    #[serde(flatten)]
+    pub account: StorageAccount,
     /// How often to look for new blobs. Each look lists the whole prefix.
     #[serde(default = "millis::<10_000>")]
     #[x_kube(validation = Span::between("100ms", "1h"))]
@@ -84,6 +89,13 @@ pub enum StartAt {
     Checkpoint,
     #[serde(untagged)]
     Time(Timestamp),
+}
+
+impl StartAt {
+    /// Whether a hub partition that is added later would lose its first events to it, or stall.
+    pub fn skips_history(self) -> bool {
+        matches!(self, Self::Latest | Self::Checkpoint)
+    }
 }
 
 impl JsonSchema for StartAt {
@@ -121,38 +133,16 @@ pub struct KeySource {
     pub system_property: Option<String>,
 }
 
-#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct EventHub {
-    /// The hub's name.
-    #[schemars(length(min = 1, max = 256), pattern(r"^[A-Za-z0-9]([-A-Za-z0-9._]*[A-Za-z0-9])?$"))]
-    pub name: String,
-    /// A consumer group that nothing else reads.
-    #[schemars(length(min = 1, max = 50), pattern(r"^[$A-Za-z0-9][-A-Za-z0-9._]*$"))]
-    pub consumer_group: String,
-    /// The Secret key that holds the Event Hubs connection string.
-    pub connection_secret_ref: SecretRef,
-}
-
-#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SecretRef {
-    /// A Secret in the same namespace.
-    #[schemars(length(min = 1, max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
-    pub name: String,
-    /// A key of that Secret.
-    #[schemars(length(min = 1, max = 253))]
-    pub key: String,
-}
-
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = one_credential("accountUrl"))]
 pub struct Checkpoints {
     /// The blob container for checkpoints and dead letters. It is made if it does not exist.
     #[schemars(length(max = 63))]
     #[x_kube(validation = container_name())]
     pub container: String,
-    /// The Secret key that holds the storage account's connection string.
-    pub connection_secret_ref: SecretRef,
+    #[serde(flatten)]
+    pub account: StorageAccount,
     /// How often a busy hub partition is checkpointed. A crash repeats about this much work.
     #[serde(default = "millis::<5000>")]
     #[x_kube(validation = Span::between("100ms", "1h"))]
@@ -184,6 +174,10 @@ pub struct Delivery {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new("self >= 1 && self <= 1024").message("write a number from 1 to 1024"))]
     pub max_concurrency: Option<i32>,
+    /// The memory for events on their way to the handler, for each hub partition that a worker reads.
+    #[serde(default = "bytes::<{ 64 << 20 }>")]
+    #[x_kube(validation = Rule::new("self >= 8388608").message("write at least 8388608, which is 8 MiB"))]
+    pub max_buffered_bytes: u64,
     /// How a failing event is retried.
     #[serde(default)]
     pub retry: Retry,

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Checkpoints, CircuitView, Delivery, EventTime, EventTimeStatus, Input, Partitions, Processing, Scope, is_default,
-    number,
+    Autoscaling, Checkpoints, CircuitView, Delivery, EventTime, EventTimeStatus, Input, LagStatus, Partitions,
+    Processing, Scope, is_default, names, number,
 };
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,7 @@ use super::{
 ))]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"))]
 #[kube(printcolumn(name = "Status", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#))]
+#[kube(printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lag.events"))]
 #[kube(printcolumn(name = "Circuit", type_ = "string", json_path = ".status.circuit"))]
 #[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.activationMode"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
@@ -33,9 +34,12 @@ use super::{
 ))]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = Rule::new("!has(self.inputs) || self.inputs.size() == 0 || has(self.checkpoints)")
-    .message("a service with inputs needs checkpoints: {container, connectionSecretRef}"))]
+    .message("a service with inputs needs checkpoints, such as {container, connectionSecretRef}"))]
 #[x_kube(validation = Rule::new("!self.everyNode || self.instanceCount == 1")
     .message("everyNode: true decides the number of instances; remove instanceCount, or use suspend: true to stop"))]
+#[x_kube(validation = Rule::new("!has(self.autoscaling) || (self.instanceCount == 1 && !self.everyNode)")
+    .message("autoscaling decides the number of instances; remove it, or else instanceCount, everyNode and any HPA"))]
+#[x_kube(validation = Rule::new("!has(self.autoscaling) || (has(self.inputs) && self.inputs.size() > 0)").message("autoscaling needs inputs"))]
 #[x_kube(validation = Rule::new("!has(self.eventTime) || has(self.inputs)").message("eventTime needs inputs"))]
 #[x_kube(validation = Rule::new("!has(self.inputs) || !has(self.checkpoints) || \
     self.inputs.all(i, !has(i.blobs) || i.blobs.container != self.checkpoints.container)")
@@ -61,6 +65,9 @@ pub struct PartitionedServiceSpec {
         .message("write 0 or more; for one instance on every node write everyNode: true"))]
     #[x_kube(validation = Rule::new("self <= 1000").message("write 1000 or fewer"))]
     pub instance_count: i32,
+    /// Follows the lag with the number of replicas, in place of `instanceCount`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<Autoscaling>,
     /// Run one replica of each partition on every eligible node.
     #[serde(default)]
     pub every_node: bool,
@@ -127,8 +134,15 @@ pub struct ServiceStatus {
     /// How many replicas run each revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revisions: BTreeMap<String, u32>,
+    /// What the rules of event time have done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTimeStatus>,
+    /// How far the checkpoints are behind the inputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<LagStatus>,
+    /// The replicas per partition that autoscaling asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaled_to: Option<u32>,
     /// What was last learned about each input.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputStatus>,
@@ -177,7 +191,15 @@ impl PartitionedService {
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.spec.suspend || self.spec.instance_count == 0
+        self.spec.suspend || self.spec.instance_count == 0 || self.is_drained()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.annotations().contains_key(names::DRAINED)
+    }
+
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
     pub fn known_inputs(&self) -> &[InputStatus] {

@@ -2,11 +2,12 @@
 
 use std::{
     num::NonZeroU32,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
 use azure_core_legacy::{
-    RetryOptions,
+    RetryOptions, TransportOptions,
     error::{Error, ErrorKind},
     request_options::{IfMatchCondition, Metadata},
 };
@@ -14,7 +15,7 @@ use azure_storage::{CloudLocation, StorageCredentials};
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
 use futures::{StreamExt, TryStreamExt};
 
-use super::{StorageAccess, connection_string::StorageCredential};
+use super::{StorageAccess, causes, connection_string::StorageCredential};
 use crate::{
     api::{Problem, Reason, root_cause},
     store::{Blob, Head, Page, Precondition},
@@ -27,11 +28,19 @@ const SCAN_PAGE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// Each of these many bytes in a transfer adds a second to its deadline.
 const BYTES_PER_SECOND: u64 = 500_000;
 
+/// The SDK's own client keeps no connection, and knows only built-in roots. This one follows `SSL_CERT_FILE`.
+static HTTP: LazyLock<Result<reqwest_legacy::Client, String>> = LazyLock::new(|| {
+    let client = reqwest_legacy::Client::builder().pool_idle_timeout(Duration::from_secs(4)).build();
+    client.map_err(|error| root_cause(&error))
+});
+
 #[derive(Clone)]
 pub struct Container {
     client: ContainerClient,
     /// Names the container in messages.
     label: String,
+    /// For refused credentials.
+    remedy: &'static str,
     /// With the port, if it is not the usual one.
     pub host: String,
 }
@@ -69,13 +78,23 @@ impl Container {
             StorageCredential::Signature(signature) => StorageCredentials::sas_token(signature).map_err(|_| {
                 Reason::InvalidConnectionString.because("the SharedAccessSignature is malformed; make a new one")
             })?,
+            StorageCredential::Identity(identity) => StorageCredentials::token_credential(identity.clone()),
         };
+        let remedy = match access.credential {
+            StorageCredential::Identity(_) => "give the identity the role Storage Blob Data Contributor",
+            _ => "put a valid connection string in the Secret",
+        };
+        let http = HTTP.clone().map_err(|why| {
+            Reason::StoreUnreachable.because(format!("cannot set up TLS ({why}); check the trusted certificates"))
+        })?;
         let uri = access.endpoint.as_str().trim_end_matches('/').to_owned();
         let location = CloudLocation::Custom { account: access.account.clone(), uri };
-        let client = ClientBuilder::with_location(location, credentials).retry(RetryOptions::none());
+        let client = ClientBuilder::with_location(location, credentials)
+            .retry(RetryOptions::none())
+            .transport(TransportOptions::new(Arc::new(http)));
         let label = format!("container {name} at {}", access.endpoint.origin().ascii_serialization());
         let host = access.endpoint[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
-        Ok(Self { client: client.container_client(name), label, host })
+        Ok(Self { client: client.container_client(name), label, remedy, host })
     }
 
     async fn call<T>(&self, bytes: u64, call: impl IntoFuture<Output = Result<T, Error>>) -> Result<T, Refusal> {
@@ -85,11 +104,14 @@ impl Container {
             Ok(Err(error)) => error,
             Err(_) => return Err(Refusal::Other(self.unreachable("no answer in time"))),
         };
+        if let Some(no_token) = causes::<Problem>(&error).next() {
+            return Err(Refusal::Other(no_token.clone()));
+        }
+        let Self { label, remedy, .. } = self;
         let unauthorized = |why: &str| {
-            let label = &self.label;
-            Refusal::Other(Reason::StoreUnauthorized.because(format!(
-                "{label} refuses the credentials ({why}); put a valid connection string in the Secret"
-            )))
+            Refusal::Other(
+                Reason::StoreUnauthorized.because(format!("{label} refuses the credentials ({why}); {remedy}")),
+            )
         };
         Err(match error.kind() {
             ErrorKind::HttpResponse { status, error_code } => {

@@ -1,10 +1,11 @@
 //! Connection strings, read leniently. An error never quotes one.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use url::Url;
 
-use crate::api::{Problem, Reason};
+use super::Identity;
+use crate::api::{EventHub, Problem, Reason, Transport};
 
 /// Settings by lower-case name.
 struct Settings<'a>(BTreeMap<String, &'a str>);
@@ -42,20 +43,31 @@ fn parse_url(text: &str, name: &str) -> Result<Url, Problem> {
 }
 
 /// How to reach an Event Hubs namespace. It has no `Debug`, because it holds a key.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub struct HubAccess {
     /// The host, with the port if one was given: the name under which Microsoft's clients keep checkpoints.
     pub namespace: String,
     pub entity_path: Option<String>,
     /// The SDK ignores the port and the emulator switch, so they go in as a custom endpoint.
     pub(super) custom_endpoint: Option<String>,
-    /// The connection string in the form that the SDK accepts.
-    pub(super) normalized: String,
+    pub(super) transport: Transport,
+    pub(super) credential: HubCredential,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum HubCredential {
+    /// A connection string, in the form that the SDK accepts.
+    Shared(String),
+    Identity(Arc<Identity>),
 }
 
 impl HubAccess {
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let settings = Settings::parse(text)?;
+        if settings.get("HostName").is_some() {
+            return Err(invalid("is IoT Hub's own, and not that of its Event Hub-compatible endpoint"));
+        }
+        let websockets = settings.get("TransportType").is_some_and(|name| name.eq_ignore_ascii_case("AmqpWebSockets"));
         let endpoint = parse_url(settings.require("Endpoint")?, "Endpoint")?;
         let host = endpoint.host_str().unwrap_or_default();
         let credential = match settings.get("SharedAccessSignature") {
@@ -73,8 +85,27 @@ impl HubAccess {
                 (true, port) => Some(format!("amqp://{host}:{}", port.unwrap_or(5672))),
                 (false, port) => port.map(|port| format!("amqps://{host}:{port}")),
             },
-            normalized: format!("Endpoint=sb://{host}/;{credential}"),
+            transport: if websockets { Transport::AmqpWebSockets } else { Transport::Amqp },
+            credential: HubCredential::Shared(format!("Endpoint=sb://{host}/;{credential}")),
         })
+    }
+
+    pub fn as_identity(namespace: &str, identity: Arc<Identity>) -> Self {
+        let credential = HubCredential::Identity(identity);
+        Self {
+            namespace: namespace.to_owned(),
+            entity_path: None,
+            custom_endpoint: None,
+            transport: Transport::Amqp,
+            credential,
+        }
+    }
+
+    /// By the way that the spec asks for.
+    pub fn routed(self, hub: &EventHub) -> Self {
+        let custom_endpoint =
+            hub.custom_endpoint.as_ref().map(|gateway| format!("amqps://{gateway}")).or(self.custom_endpoint);
+        Self { custom_endpoint, transport: hub.transport.unwrap_or(self.transport), ..self }
     }
 
     /// Fails if the connection string is for another hub.
@@ -88,16 +119,17 @@ impl HubAccess {
     }
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum StorageCredential {
     Key(String),
     Signature(String),
     /// Azurite's published account.
     Development,
+    Identity(Arc<Identity>),
 }
 
 /// How to reach a storage account. It has no `Debug`, because it holds a key.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub struct StorageAccess {
     pub(super) account: String,
     pub(super) endpoint: Url,
@@ -105,6 +137,12 @@ pub struct StorageAccess {
 }
 
 impl StorageAccess {
+    pub fn as_identity(account_url: &str, identity: Arc<Identity>) -> Result<Self, Problem> {
+        let endpoint = Url::parse(account_url)
+            .map_err(|error| Reason::InvalidSpec.because(format!("accountUrl is not a URL ({error}); correct it")))?;
+        Ok(Self { account: String::new(), endpoint, credential: StorageCredential::Identity(identity) })
+    }
+
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let settings = Settings::parse(text)?;
         let development = settings.is_true("UseDevelopmentStorage");
@@ -146,7 +184,7 @@ mod tests {
             plain.replace("Endpoint=", "endpoint = ").replace("SharedAccessKey", "SHAREDACCESSKEY"),
         ] {
             let access = HubAccess::parse(&text).unwrap();
-            assert_eq!(access.normalized, plain);
+            assert!(access.credential == HubCredential::Shared(plain.to_owned()));
             assert_eq!((access.namespace.as_str(), access.custom_endpoint), ("shop.servicebus.windows.net", None));
         }
     }
@@ -159,6 +197,18 @@ mod tests {
         };
         assert_eq!(parse("sb://localhost"), ("localhost".into(), "amqp://localhost:5672".into()));
         assert_eq!(parse("sb://127.0.0.1:99"), ("127.0.0.1:99".into(), "amqp://127.0.0.1:99".into()));
+    }
+
+    #[test]
+    fn iot_hub_is_read_at_its_built_in_endpoint() {
+        let key = "SharedAccessKeyName=service;SharedAccessKey=a2V5";
+        let built_in = format!(
+            "Endpoint=sb://ihsu.servicebus.windows.net/;{key};EntityPath=iothub-ehub-a-1;TransportType=amqpwebsockets"
+        );
+        let access = HubAccess::parse(&built_in).unwrap();
+        assert_eq!((access.check_hub("iothub-ehub-a-1"), access.transport), (Ok(()), Transport::AmqpWebSockets));
+        let own = HubAccess::parse(&format!("HostName=a.azure-devices.net;{key}")).err().unwrap();
+        assert!(own.message.contains("Event Hub-compatible endpoint"));
     }
 
     #[test]

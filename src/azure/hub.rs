@@ -2,11 +2,15 @@
 //! every call has a deadline, because the SDK has none.
 
 use std::{
-    error::Error,
+    pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use azure_core_amqp::error::{AmqpError, AmqpErrorCondition, AmqpErrorKind};
+use azure_core_amqp::{
+    AmqpTransport,
+    error::{AmqpError, AmqpErrorCondition, AmqpErrorKind},
+};
 use azure_messaging_eventhubs::{
     ConsumerClient, EventHubsError, EventReceiver, OpenReceiverOptions, RetryOptions, StartLocation, StartPosition,
     error::ErrorKind,
@@ -14,25 +18,33 @@ use azure_messaging_eventhubs::{
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 
-use super::{HubAccess, message, pace};
+use super::{HubAccess, causes, connection_string::HubCredential, identity, message, pace};
 use crate::{
-    api::{Problem, Reason, one_line, root_cause},
+    api::{Problem, Reason, Transport, one_line, root_cause},
     event::{Event, Position},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
-/// The SDK renews the token of its links, but asks its questions with the first one, which lasts an hour.
+/// The SDK asks its questions with its first token, which lasts an hour if it is made from a key.
 const LIFETIME: Duration = Duration::from_secs(45 * 60);
 const STALE_OFFSET: &str = "com.microsoft:georeplication:invalid-offset";
 
 /// Names a hub in messages, and turns the SDK's errors into problems.
 #[derive(Clone)]
-pub(super) struct Target(pub String);
+pub(super) struct Target {
+    label: String,
+    /// For refused credentials.
+    remedy: &'static str,
+}
 
 impl Target {
     pub fn new(access: &HubAccess, hub: &str) -> Self {
-        Self(format!("hub {hub} at {}", access.namespace))
+        let remedy = match access.credential {
+            HubCredential::Shared(_) => "put a valid connection string in the Secret",
+            HubCredential::Identity(_) => "give the identity the role Azure Event Hubs Data Receiver",
+        };
+        Self { label: format!("hub {hub} at {}", access.namespace), remedy }
     }
 
     pub async fn call<T>(&self, call: impl Future<Output = Result<T, EventHubsError>>) -> Result<T, Problem> {
@@ -43,23 +55,24 @@ impl Target {
     }
 
     fn unreachable(&self, why: &str) -> Problem {
-        Reason::HubUnreachable.because(format!("cannot reach {} ({why}); check the endpoint and the network", self.0))
+        Reason::HubUnreachable
+            .because(format!("cannot reach {} ({why}); check the endpoint and the network", self.label))
     }
 
     fn explain(&self, error: &EventHubsError) -> Problem {
-        let hub = &self.0;
+        let Self { label: hub, remedy } = self;
         let (reason, detail) = classify(error);
         let detail = one_line(detail.split("TrackingId").next().unwrap_or_default().trim_end_matches(['.', ' ']));
         reason.because(match reason {
             Reason::HubUnauthorized => {
-                format!("{hub} refuses the credentials ({detail}); put a valid connection string in the Secret")
+                format!("{hub} refuses the credentials ({detail}); {remedy}")
             }
             Reason::HubNotFound => format!("{hub}: {detail}; check the names of the hub and the consumer group"),
             Reason::Fenced => format!("{hub} has a reader with a higher epoch; stop other users of the consumer group"),
             Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
             Reason::EventUnreadable => format!(
                 "the next event in {hub} is not valid AMQP, as with a list in a property; fix its producer, and \
-                 move the checkpoint past it"
+                 pass it with penstock rewind --to-sequence"
             ),
             _ => return self.unreachable(&detail),
         })
@@ -73,7 +86,9 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
             AmqpErrorCondition::NotFound => Reason::HubNotFound,
             AmqpErrorCondition::LinkStolen => Reason::Fenced,
             AmqpErrorCondition::ArgumentError => Reason::PositionLost,
-            AmqpErrorCondition::UnknownValue(name) if name == STALE_OFFSET => Reason::PositionLost,
+            AmqpErrorCondition::UnknownValue(name) if name == STALE_OFFSET => {
+                return (Reason::PositionLost, "its offset is from before a geo-failover".to_owned());
+            }
             _ => Reason::HubUnreachable,
         };
         (reason, error.description.clone().unwrap_or_else(|| format!("{:?}", error.condition)))
@@ -85,8 +100,7 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
         }
         _ => {}
     }
-    let chain = std::iter::successors(error.source(), |error| (*error).source());
-    let named = chain.filter_map(|error| error.downcast_ref::<AmqpError>()).find_map(|error| match error.kind() {
+    let named = causes::<AmqpError>(error).find_map(|error| match error.kind() {
         AmqpErrorKind::AmqpDescribedError(error) => Some(described(error)),
         // The error's type is that of a crate which the SDK does not export.
         AmqpErrorKind::TransportImplementationError(cause) if format!("{cause:?}").starts_with("MessageDecode") => {
@@ -107,6 +121,13 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
 
 pub(super) fn no_retries() -> RetryOptions {
     RetryOptions { max_retries: 0, ..RetryOptions::default() }
+}
+
+pub(super) fn transport(access: &HubAccess) -> AmqpTransport {
+    match access.transport {
+        Transport::Amqp => AmqpTransport::Tcp,
+        Transport::AmqpWebSockets => AmqpTransport::WebSocket,
+    }
 }
 
 pub struct HubInfo {
@@ -132,25 +153,37 @@ pub struct Hub {
     client: ConsumerClient,
     target: Target,
     namespace: String,
-    opened: Instant,
+    renewal: Instant,
 }
 
 impl Hub {
     pub async fn connect(access: &HubAccess, hub: &str, consumer_group: &str) -> Result<Self, Problem> {
         access.check_hub(hub)?;
         let target = Target::new(access, hub);
-        let mut builder =
-            ConsumerClient::builder().with_consumer_group(consumer_group.to_owned()).with_retry_options(no_retries());
+        let mut builder = ConsumerClient::builder()
+            .with_consumer_group(consumer_group.to_owned())
+            .with_retry_options(no_retries())
+            .with_transport(transport(access));
         if let Some(endpoint) = &access.custom_endpoint {
             builder = builder.with_custom_endpoint(endpoint.clone());
         }
-        let client = target.call(builder.open_with_connection_string(&access.normalized, Some(hub))).await?;
-        Ok(Self { client, target, namespace: access.namespace.clone(), opened: Instant::now() })
+        let (client, lifetime) = match &access.credential {
+            HubCredential::Shared(text) => {
+                (target.call(builder.open_with_connection_string(text, Some(hub))).await?, LIFETIME)
+            }
+            HubCredential::Identity(identity) => {
+                let token = identity.token(identity::HUBS).await?;
+                let lifetime = (identity::time_left(&token) * 3 / 4).clamp(Duration::from_secs(1), LIFETIME);
+                let open = builder.open(&access.namespace, hub.to_owned(), Arc::new(identity::Fixed(token)));
+                (target.call(open).await?, lifetime)
+            }
+        };
+        Ok(Self { client, target, namespace: access.namespace.clone(), renewal: Instant::now() + lifetime })
     }
 
-    /// Too old for `info` and `partition`.
-    pub fn is_old(&self) -> bool {
-        self.opened.elapsed() >= LIFETIME
+    /// How long until its token is near its end, and a new connection is due.
+    pub fn time_left(&self) -> Duration {
+        self.renewal.saturating_duration_since(Instant::now())
     }
 
     pub async fn info(&self) -> Result<HubInfo, Problem> {
@@ -174,7 +207,7 @@ impl Hub {
     }
 
     /// The link is attached when its events are first awaited, so that is where a refusal shows.
-    pub async fn attach(&self, id: &str, start: Start<'_>, epoch: i64, prefetch: u32) -> Result<Link, Problem> {
+    pub async fn attach(&self, id: &str, start: Start<'_>, epoch: Option<i64>, prefetch: u32) -> Result<Link, Problem> {
         // The SDK puts the offset between quotes as it is.
         let usable = |offset: &str| !offset.is_empty() && offset != "-1" && !offset.contains(['\'', '@']);
         let (location, inclusive) = match start {
@@ -186,13 +219,22 @@ impl Hub {
             Start::At(time) => (StartLocation::EnqueuedTime(time.max(Timestamp::UNIX_EPOCH).into()), true),
         };
         let options = OpenReceiverOptions {
-            owner_level: Some(epoch),
+            owner_level: epoch,
             prefetch: Some(prefetch),
             start_position: Some(StartPosition { location, inclusive }),
             receive_timeout: None,
         };
         let receiver = self.target.call(self.client.open_receiver_on_partition(id.to_owned(), Some(options))).await?;
         Ok(Link { receiver, target: self.target.clone() })
+    }
+
+    /// The first event from there, of which there must be one. Without an epoch it disturbs no reader.
+    pub async fn peek(&self, id: &str, start: Start<'_>, epoch: Option<i64>) -> Result<Event, Problem> {
+        let link = self.attach(id, start, epoch, 1).await?;
+        let first = tokio::time::timeout(DEADLINE, pin!(link.events()).next()).await.ok().flatten();
+        // The SDK would hand the same link to the next caller.
+        let _ = tokio::time::timeout(CLOSE_DEADLINE, link.receiver.close()).await;
+        first.unwrap_or_else(|| Err(self.target.unreachable("an event that it has does not come")))
     }
 
     pub async fn close(self) {

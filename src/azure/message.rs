@@ -9,9 +9,13 @@ use azure_core_amqp::{
 use azure_messaging_eventhubs::models::ReceivedEventData;
 use base64::prelude::*;
 use jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::event::{BodyType, Event};
+use crate::{
+    event::{BodyType, Event},
+    properties::Writer,
+};
 
 pub fn timestamp(time: SystemTime) -> Option<Timestamp> {
     Timestamp::try_from(time).ok()
@@ -31,17 +35,17 @@ pub fn event(received: &ReceivedEventData) -> Option<Event> {
         }
     };
     let properties = message.application_properties.iter().flat_map(|properties| properties.0.iter());
-    let mut system_properties = message.properties.as_ref().map(standard_properties).unwrap_or_default();
+    let mut system_properties = Writer::default();
+    message.properties.iter().for_each(|standard| add_standard(&mut system_properties, standard));
     for (key, annotation) in message.message_annotations.iter().flat_map(|annotations| annotations.0.iter()) {
-        let name = match key {
+        match key {
             AmqpAnnotationKey::Symbol(name) => match (name.0.as_str(), annotation) {
                 ("x-opt-sequence-number" | "x-opt-offset" | "x-opt-enqueued-time", _)
-                | ("x-opt-partition-key", AmqpValue::String(_)) => continue,
-                (name, _) => name.to_owned(),
+                | ("x-opt-partition-key", AmqpValue::String(_)) => {}
+                (name, _) => system_properties.add(name, value(annotation)),
             },
-            AmqpAnnotationKey::Ulong(code) => code.to_string(),
-        };
-        system_properties.insert(name, value(annotation));
+            AmqpAnnotationKey::Ulong(code) => system_properties.add(&code.to_string(), value(annotation)),
+        }
     }
     Some(Event {
         sequence: received.sequence_number()?,
@@ -50,42 +54,53 @@ pub fn event(received: &ReceivedEventData) -> Option<Event> {
         partition_key: received.partition_key().clone(),
         body,
         body_type,
-        properties: properties.map(|(name, property)| (name.clone(), simple_value(property))).collect(),
-        system_properties,
+        properties: properties.map(|(name, property)| (name, simple_value(property))).collect(),
+        system_properties: system_properties.finish(),
         ..Event::default()
     })
 }
 
-fn standard_properties(properties: &AmqpMessageProperties) -> Map<String, Value> {
-    let id = |id: &AmqpMessageId| match id {
-        AmqpMessageId::String(text) => json!(text),
-        AmqpMessageId::Uuid(uuid) => tagged("uuid", uuid.to_string()),
-        AmqpMessageId::Binary(bytes) => binary("binary", bytes),
-        AmqpMessageId::Ulong(number) => json!(number),
-    };
-    let text = |text: &Option<String>| text.as_deref().map(Value::from);
-    [
-        ("message-id", properties.message_id.as_ref().map(id)),
-        ("user-id", properties.user_id.as_ref().map(|bytes| binary("binary", bytes))),
-        ("to", text(&properties.to)),
-        ("subject", text(&properties.subject)),
-        ("reply-to", text(&properties.reply_to)),
-        ("correlation-id", properties.correlation_id.as_ref().map(id)),
-        ("content-type", properties.content_type.as_ref().map(|symbol| json!(symbol.0))),
-        ("content-encoding", properties.content_encoding.as_ref().map(|symbol| json!(symbol.0))),
-        ("absolute-expiry-time", properties.absolute_expiry_time.as_ref().map(|at| time(at.0))),
-        ("creation-time", properties.creation_time.as_ref().map(|at| time(at.0))),
-        ("group-id", text(&properties.group_id)),
-        ("group-sequence", properties.group_sequence.map(Value::from)),
-        ("reply-to-group-id", text(&properties.reply_to_group_id)),
-    ]
-    .into_iter()
-    .filter_map(|(name, value)| Some((name.to_owned(), value?)))
-    .collect()
+fn add_standard(writer: &mut Writer, properties: &AmqpMessageProperties) {
+    for (name, id) in [("message-id", &properties.message_id), ("correlation-id", &properties.correlation_id)] {
+        match id {
+            Some(AmqpMessageId::String(text)) => writer.add(name, text),
+            // Some clients give one to every event.
+            Some(AmqpMessageId::Uuid(uuid)) => {
+                writer.add(name, Tagged { r#type: "uuid", value: uuid.hyphenated().encode_lower(&mut [0; 36]) })
+            }
+            Some(AmqpMessageId::Binary(bytes)) => writer.add(name, binary("binary", bytes)),
+            Some(AmqpMessageId::Ulong(number)) => writer.add(name, number),
+            None => {}
+        }
+    }
+    for (name, text) in [
+        ("to", properties.to.as_ref()),
+        ("subject", properties.subject.as_ref()),
+        ("reply-to", properties.reply_to.as_ref()),
+        ("content-type", properties.content_type.as_ref().map(|symbol| &symbol.0)),
+        ("content-encoding", properties.content_encoding.as_ref().map(|symbol| &symbol.0)),
+        ("group-id", properties.group_id.as_ref()),
+        ("reply-to-group-id", properties.reply_to_group_id.as_ref()),
+    ] {
+        text.iter().for_each(|text| writer.add(name, text));
+    }
+    for (name, at) in
+        [("absolute-expiry-time", &properties.absolute_expiry_time), ("creation-time", &properties.creation_time)]
+    {
+        at.iter().for_each(|at| writer.add(name, time(at.0)));
+    }
+    properties.user_id.iter().for_each(|bytes| writer.add("user-id", binary("binary", bytes)));
+    properties.group_sequence.iter().for_each(|number| writer.add("group-sequence", number));
 }
 
-fn tagged(kind: &str, value: impl Into<Value>) -> Value {
-    json!({"type": kind, "value": value.into()})
+#[derive(Serialize)]
+struct Tagged<'a, T> {
+    r#type: &'a str,
+    value: T,
+}
+
+fn tagged(kind: &str, value: impl Serialize) -> Value {
+    json!(Tagged { r#type: kind, value })
 }
 
 fn binary(kind: &str, bytes: &[u8]) -> Value {

@@ -6,11 +6,18 @@
 mod blobs;
 mod connection_string;
 mod hub;
+mod identity;
 mod message;
-mod pace;
+pub mod pace;
 mod producer;
 
 pub use blobs::{Container, Listed};
 pub use connection_string::{HubAccess, StorageAccess};
-pub use hub::{Hub, PartitionInfo, Start};
+pub use hub::{Hub, HubInfo, PartitionInfo, Start};
+pub use identity::{Assertion, Identity};
 pub use producer::{Producer, Route};
+
+/// The causes of that type.
+fn causes<E: std::error::Error + 'static>(error: &dyn std::error::Error) -> impl Iterator<Item = &E> {
+    std::iter::successors(error.source(), |error| (*error).source()).filter_map(|error| error.downcast_ref())
+}

@@ -4,10 +4,11 @@ use azure_core_amqp::{AmqpError, AmqpErrorKind, AmqpMessage, error::AmqpErrorCon
 use azure_messaging_eventhubs::{EventDataBatchOptions, EventHubsError, ProducerClient, SendMessageOptions};
 
 use super::{
-    HubAccess,
-    hub::{Target, no_retries},
+    HubAccess, causes,
+    connection_string::HubCredential,
+    hub::{Target, no_retries, transport},
 };
-use crate::api::Problem;
+use crate::api::{Problem, Reason};
 
 /// Which hub partition events go to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,11 +28,14 @@ impl Producer {
         access.check_hub(hub)?;
         let target = Target::new(access, hub);
         // A retry could publish a batch twice.
-        let mut builder = ProducerClient::builder().with_retry_options(no_retries());
+        let mut builder = ProducerClient::builder().with_retry_options(no_retries()).with_transport(transport(access));
         if let Some(endpoint) = &access.custom_endpoint {
             builder = builder.with_custom_endpoint(endpoint.clone());
         }
-        let client = target.call(builder.open_with_connection_string(&access.normalized, Some(hub))).await?;
+        let HubCredential::Shared(text) = &access.credential else {
+            return Err(Reason::InvalidSpec.because("sending needs a connection string"));
+        };
+        let client = target.call(builder.open_with_connection_string(text, Some(hub))).await?;
         Ok(Self { client, target })
     }
 
@@ -79,8 +83,7 @@ impl Producer {
 }
 
 fn is_too_large(error: &EventHubsError) -> bool {
-    let causes = std::iter::successors(std::error::Error::source(error), |error| (*error).source());
-    causes.filter_map(|cause| cause.downcast_ref::<AmqpError>()).any(|cause| {
+    causes::<AmqpError>(error).any(|cause| {
         matches!(cause.kind(), AmqpErrorKind::AmqpDescribedError(e) if e.condition == AmqpErrorCondition::LinkPayloadSizeExceeded)
     })
 }

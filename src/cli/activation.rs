@@ -1,20 +1,15 @@
 //! Finding activations, and addressing one as Service Fabric does.
 
-use kube::{Api, Client, api::ListParams, core::DeserializeGuard};
+use kube::Client;
 
-use super::Error;
-use crate::{api::Activation, kubernetes};
+use super::{Error, connect};
+use crate::api::Activation;
 
 /// Those that are not on their way out.
 pub async fn live(client: &Client, all_namespaces: bool) -> Result<Vec<Activation>, Error> {
-    let api: Api<DeserializeGuard<Activation>> =
-        if all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
-    let all = kubernetes::call("list activations", api.list(&ListParams::default())).await?;
-    Ok(all
-        .into_iter()
-        .filter_map(|activation| activation.0.ok())
-        .filter(|activation| !activation.spec.retiring)
-        .collect())
+    let mut all: Vec<Activation> = connect::list(client, all_namespaces).await?;
+    all.retain(|activation| !activation.spec.retiring);
+    Ok(all)
 }
 
 #[derive(clap::Args)]

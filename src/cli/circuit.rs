@@ -19,8 +19,6 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Args {
     #[command(subcommand)]
     action: Action,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
 #[derive(clap::Subcommand)]
@@ -40,12 +38,12 @@ struct Target {
     note: String,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
     let (action, Target { name, note }) = match args.action {
         Action::Open(target) => (CircuitAction::Open, target),
         Action::Close(target) => (CircuitAction::Close, target),
     };
-    let api: Api<Circuit> = Api::default_namespaced(args.cluster.client().await?);
+    let api: Api<Circuit> = Api::default_namespaced(cluster.client().await?);
     let patch = Patch::Merge(serde_json::json!({"status": {"request": {"action": action, "note": note}}}));
     kubernetes::call(format!("change Circuit {name}"), api.patch_status(&name, &PatchParams::default(), &patch))
         .await?;

@@ -1,11 +1,15 @@
 //! Finding the cluster as kubectl does.
 
-use std::path::PathBuf;
+use std::{fmt::Debug, path::PathBuf};
 
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, Config,
+    Api, Client, Config, Resource,
+    api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
+    core::DeserializeGuard,
 };
+use serde::de::DeserializeOwned;
 
 use super::Error;
 use crate::{api::PartitionedService, kubernetes};
@@ -24,12 +28,23 @@ pub struct Cluster {
     kubeconfig: Option<PathBuf>,
 }
 
+/// An error in a kubeconfig's syntax can quote the lines around it, which hold keys.
+fn failed(error: &dyn std::error::Error) -> Error {
+    Error::NoCluster(error.to_string().lines().next().unwrap_or_default().to_owned())
+}
+
 impl Cluster {
     pub async fn client(&self) -> Result<Client, Error> {
-        // An error in a kubeconfig's syntax can quote the lines around it, which hold keys.
-        let failed = |error: &dyn std::error::Error| {
-            Error::NoCluster(error.to_string().lines().next().unwrap_or_default().to_owned())
-        };
+        Client::try_from(self.config().await?).map_err(|error| failed(&error))
+    }
+
+    /// This needs no cluster.
+    pub async fn namespace(&self) -> String {
+        let configured = self.config().await.map(|config| config.default_namespace);
+        self.namespace.clone().or(configured.ok()).unwrap_or_else(|| "default".to_owned())
+    }
+
+    async fn config(&self) -> Result<Config, Error> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => {
@@ -42,11 +57,32 @@ impl Cluster {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
-        Client::try_from(config).map_err(|error| failed(&error))
+        Ok(config)
     }
 }
 
 pub async fn service(client: &Client, name: &str) -> Result<PartitionedService, Error> {
     let (api, namespace) = (Api::default_namespaced(client.clone()), client.default_namespace());
     Ok(kubernetes::call(format!("read service {namespace}/{name}"), api.get(name)).await?)
+}
+
+pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    client: &Client,
+    all_namespaces: bool,
+) -> Api<K> {
+    if all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) }
+}
+
+/// Objects that cannot be read are left out, with a warning.
+pub async fn list<K>(client: &Client, all_namespaces: bool) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    let api: Api<DeserializeGuard<K>> = api(client, all_namespaces);
+    let all = kubernetes::call(format!("list {}", K::plural(&())), api.list(&ListParams::default())).await?;
+    let warn = |invalid: kube::core::error_boundary::InvalidObject| {
+        let name = invalid.metadata.name.unwrap_or_default();
+        eprintln!("warning: cannot read {} {name}: {}", K::kind(&()), crate::api::one_line(&invalid.error));
+    };
+    Ok(all.into_iter().filter_map(|object| object.0.map_err(warn).ok()).collect())
 }

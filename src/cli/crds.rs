@@ -6,9 +6,15 @@ use super::{Error, terminal::say};
 pub struct Args {
     /// Print only this one, such as circuits
     plural: Option<String>,
+    /// Print the API reference instead
+    #[arg(long, conflicts_with = "plural")]
+    markdown: bool,
 }
 
 pub fn run(args: &Args) -> Result<(), Error> {
+    if args.markdown {
+        return say(crate::api::reference().trim_end());
+    }
     let mut crds = crate::api::crds();
     if let Some(plural) = &args.plural {
         crds.retain(|crd| crd["spec"]["names"]["plural"] == **plural);

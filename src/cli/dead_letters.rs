@@ -6,7 +6,7 @@ use super::{
     Error,
     connect::Cluster,
     mailbox::Mailbox,
-    terminal::{Consent, say},
+    terminal::{Consent, Format, Output, say},
 };
 use crate::{
     api::{Action, CommandSpec, LetterSummary},
@@ -20,8 +20,6 @@ const PER_PURGE: usize = 200;
 pub struct Args {
     #[command(subcommand)]
     action: Verb,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
 #[derive(clap::Subcommand)]
@@ -31,9 +29,8 @@ enum Verb {
         service: String,
         #[command(flatten)]
         filter: Filter,
-        /// Print one JSON object per line
-        #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
-        output: Option<String>,
+        #[command(flatten)]
+        output: Output,
     },
     /// Print one as JSON
     Show {
@@ -118,18 +115,18 @@ impl Id {
     }
 }
 
-pub async fn run(Args { action, cluster }: Args) -> Result<(), Error> {
+pub async fn run(Args { action }: Args, cluster: &Cluster) -> Result<(), Error> {
     match action {
         Verb::List { service, filter, output } => {
-            list(&Mailbox::open(&cluster, &service).await?, &filter, output.is_some()).await
+            list(&Mailbox::open(cluster, &service).await?, &filter, output.format).await
         }
-        Verb::Show { service, id, body } => show(&Mailbox::open(&cluster, &service).await?, &id, body).await,
+        Verb::Show { service, id, body } => show(&Mailbox::open(cluster, &service).await?, &id, body).await,
         Verb::Replay(selection) => {
-            let mailbox = Mailbox::open(&cluster, &selection.service).await?;
+            let mailbox = Mailbox::open(cluster, &selection.service).await?;
             remove(&mailbox, &select(&mailbox, selection).await?, Action::Replay).await
         }
         Verb::Purge { selection, consent } => {
-            let (mailbox, service) = (Mailbox::open(&cluster, &selection.service).await?, selection.service.clone());
+            let (mailbox, service) = (Mailbox::open(cluster, &selection.service).await?, selection.service.clone());
             let ids = select(&mailbox, selection).await?;
             if !ids.is_empty() {
                 consent
@@ -174,7 +171,7 @@ async fn each(
     Ok(())
 }
 
-async fn list(mailbox: &Mailbox, filter: &Filter, json: bool) -> Result<(), Error> {
+async fn list(mailbox: &Mailbox, filter: &Filter, format: Option<Format>) -> Result<(), Error> {
     // Rows are printed as pages come, so the first one sets the width.
     let mut width = None;
     let row = |width: usize, [id, time, cause, attempts, error]: [&str; 5]| {
@@ -182,10 +179,10 @@ async fn list(mailbox: &Mailbox, filter: &Filter, json: bool) -> Result<(), Erro
     };
     each(mailbox, filter, |id, letter| {
         let id = id.to_string();
-        if json {
+        if let Some(format) = format {
             let mut object = serde_json::json!(letter);
             object["id"] = id.into();
-            return say(object);
+            return say(format.write(&object)?);
         }
         if width.is_none() {
             row(*width.insert(id.len() + 6), ["ID", "DEAD-LETTERED", "CAUSE", "ATTEMPTS", "LAST ERROR"])?;
@@ -196,7 +193,7 @@ async fn list(mailbox: &Mailbox, filter: &Filter, json: bool) -> Result<(), Erro
         )
     })
     .await?;
-    if width.is_none() && !json {
+    if width.is_none() && format.is_none() {
         eprintln!("No dead letters.");
     }
     Ok(())

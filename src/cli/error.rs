@@ -12,6 +12,8 @@ pub enum Error {
     Operator(#[from] crate::operator::Error),
     #[error(transparent)]
     Local(#[from] crate::local::Error),
+    #[error(transparent)]
+    Manifests(#[from] crate::manifests::Error),
     #[error("{}", .0.message)]
     Problem(#[from] Problem),
     #[error("cannot find a cluster ({0}); set KUBECONFIG or pass --kubeconfig")]

@@ -6,12 +6,15 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Error, terminal::say};
+use super::{
+    Error,
+    terminal::{or_dash, say, table},
+};
 use crate::{
     api::{EventTime, PartitionedService, Scope, TimeFormat},
     event::Event,
     eventtime::{Fate, Judged, Orderer, read_time},
-    local::Manifests,
+    manifests::Manifests,
     worker::Files,
 };
 
@@ -91,7 +94,7 @@ fn read(text: &str, service: &PartitionedService) -> Result<(Vec<Keyed>, usize),
             sequence: index as i64 + 1,
             enqueued,
             body: line.body.map(|body| body.get().into()).unwrap_or_default(),
-            properties: line.properties,
+            properties: line.properties.iter().collect(),
             partition_key: line.partition_key,
             ..Event::default()
         };
@@ -134,7 +137,6 @@ fn play(rules: &EventTime, events: Vec<Keyed>, parts: usize) -> BTreeMap<i64, Ro
 }
 
 fn print(rows: &BTreeMap<i64, Row>) -> Result<(), Error> {
-    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let cells = |(line, Row { arrival, judged, released }): (&i64, &Row)| {
         let rules: Vec<_> = judged.rules.iter().map(|rule| format!("{rule:?}")).collect();
         let (timestamp, rule) = match &judged.fate {
@@ -154,11 +156,8 @@ fn print(rows: &BTreeMap<i64, Row>) -> Result<(), Error> {
         ]
         .map(or_dash)
     };
-    let heading = ["LINE", "ARRIVAL", "APPLICATION TIME", "TIMESTAMP", "ORDER", "RELEASED", "RULE"].map(str::to_owned);
-    let table: Vec<_> = std::iter::once(heading).chain(rows.iter().map(cells)).collect();
-    let widths: Vec<_> =
-        (0..6).map(|column| table.iter().map(|row| row[column].len()).max().unwrap_or(0)).chain([0]).collect();
-    table.iter().try_for_each(|row| {
-        say(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect::<Vec<_>>().join("  "))
-    })
+    say(table(
+        ["LINE", "ARRIVAL", "APPLICATION TIME", "TIMESTAMP", "ORDER", "RELEASED", "RULE"],
+        rows.iter().map(cells),
+    ))
 }

@@ -11,7 +11,9 @@ use super::{Error, terminal::say};
 use crate::devhub::{self, HubConfig, Namespace, Retention, Settings};
 
 #[derive(clap::Args)]
-#[command(after_help = "It prints its connection string. SIGUSR1 detaches every reader, as an upgrade of Azure does.")]
+#[command(
+    after_help = "It prints its connection string. SIGUSR1 detaches every reader, as an upgrade of Azure does, SIGUSR2 adds a partition to every hub, and SIGHUP revokes the first of two keys."
+)]
 pub struct Args {
     /// Where to listen. There is no TLS
     #[arg(long, value_name = "ADDRESS", default_value = devhub::DEFAULT_ADDRESS)]
@@ -19,9 +21,9 @@ pub struct Args {
     /// A hub, as NAME:PARTITIONS. With NAME:PARTITIONS:GROUP,GROUP other consumer groups are refused
     #[arg(long = "hub", value_name = "HUB", required = true)]
     hubs: Vec<HubConfig>,
-    /// The key that clients' signatures must be made with
+    /// The key that clients' signatures must be made with; give it twice for a secondary key
     #[arg(long, env = "PENSTOCK_HUB_KEY", hide_env_values = true, default_value = devhub::DEFAULT_KEY)]
-    key: String,
+    key: Vec<String>,
     /// The most events that a partition keeps
     #[arg(long, value_name = "COUNT", default_value_t = Settings::RETENTION.events)]
     retain_events: usize,
@@ -42,21 +44,31 @@ pub async fn run(args: Args) -> Result<(), Error> {
         return Err(Error::Usage(format!("hub {} is given twice", twice.name)));
     }
     let (shutdown, mut detach) = (super::shutdown()?, signal(SignalKind::user_defined1()).map_err(Error::Process)?);
+    let mut grow = signal(SignalKind::user_defined2()).map_err(Error::Process)?;
+    // With one key, a closed terminal still ends the hub.
+    let mut revoke = (args.key.len() > 1).then(|| signal(SignalKind::hangup())).transpose().map_err(Error::Process)?;
     let listener = TcpListener::bind(args.listen).await.map_err(|error| Error::Listen(args.listen, error))?;
     let address = listener.local_addr().map_err(Error::Process)?;
-    say(devhub::connection_string(address, if args.key == devhub::DEFAULT_KEY { &args.key } else { "<your key>" }))?;
+    say(devhub::connection_string(
+        address,
+        if args.key == [devhub::DEFAULT_KEY] { devhub::DEFAULT_KEY } else { "<your key>" },
+    ))?;
 
     let retention = Retention { events: args.retain_events, bytes: args.retain_bytes };
     let settings = Settings {
-        key: args.key,
+        keys: args.key.into(),
         retention,
         max_message_size: args.max_message_size,
         arrival_time_field: args.arrival_time_field,
     };
     let namespace = Arc::new(Namespace::new(args.hubs, settings));
     tokio::spawn(devhub::serve(listener, namespace.clone()));
-    while let Some(Some(())) = shutdown.run_until_cancelled(detach.recv()).await {
-        namespace.detach_readers();
+    loop {
+        tokio::select! {
+            _ = detach.recv() => namespace.detach_readers(),
+            _ = grow.recv() => namespace.add_partitions(),
+            Some(()) = async { revoke.as_mut()?.recv().await } => namespace.revoke_first_key(),
+            () = shutdown.cancelled() => return Ok(()),
+        }
     }
-    Ok(())
 }

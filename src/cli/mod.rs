@@ -1,33 +1,37 @@
 //! The command line: one file per command.
 
 mod activation;
+mod check;
 mod circuit;
+mod completion;
 mod connect;
 mod crds;
 mod dead_letters;
+mod drain;
 mod error;
 mod explain_time;
 mod hub;
+mod logging;
 mod mailbox;
 mod nodes;
 mod operator;
 mod report_health;
 mod resolve;
 mod restart;
+mod rewind;
 mod run;
 mod send;
 mod skip;
+mod status;
 mod terminal;
 mod worker;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use error::Error;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 /// Runs partitioned services that process Azure Event Hubs streams.
 #[derive(Parser)]
@@ -35,13 +39,18 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// How much to log: error, warn, info or debug
-    #[arg(long, global = true, env = "PENSTOCK_LOG", default_value = "info", value_name = "LEVEL")]
-    log: LevelFilter,
+    #[command(flatten)]
+    cluster: connect::Cluster,
+    #[command(flatten)]
+    logging: logging::Logging,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show services: their circuits, replicas, lag and stalls
+    Status(status::Args),
+    /// Validate manifests, try their credentials, and show where reading would resume
+    Check(check::Args),
     /// Run manifests on this machine, without a cluster
     Run(run::Args),
     /// Serve a local, in-memory event hub for development and tests
@@ -56,6 +65,10 @@ enum Command {
     DeadLetters(dead_letters::Args),
     /// Dead-letter the failing event that holds up a hub partition
     Skip(skip::Args),
+    /// Move a service's checkpoints, back or forward
+    Rewind(rewind::Args),
+    /// Stop services' workers at a checkpoint, and wait for that
+    Drain(drain::Args),
     /// Draw each node's activations, code packages and replicas
     Nodes(nodes::Args),
     /// Find the partition and the endpoints for a key or a name
@@ -66,6 +79,8 @@ enum Command {
     ReportHealth(report_health::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
+    /// Print a completion script for a shell
+    Completion(completion::Args),
     /// Run the operator
     Operator(operator::Args),
     /// Run the worker of one activation; the operator puts this in each pod
@@ -73,22 +88,12 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    // Libraries' logs stay off at every level, because they can quote credentials.
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::registry()
-        .with(format.with_ansi(colour))
-        .with(Targets::new().with_target("penstock", cli.log))
-        .init();
-
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Process);
-    let result = runtime.and_then(|runtime| {
-        let result = runtime.block_on(dispatch(cli.command));
-        // A read of standard input may still be waiting.
-        runtime.shutdown_background();
-        result
-    });
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let result = match words.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
+        Some("kubectl_complete-penstock") => completion::for_kubectl(Cli::command(), &words[1..]),
+        Some("kubectl-penstock") => start(Cli::command().bin_name("kubectl penstock")),
+        _ => start(Cli::command()),
+    };
     match result {
         Err(Error::Output(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
@@ -99,22 +104,37 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command) -> Result<(), Error> {
+fn start(command: clap::Command) -> Result<(), Error> {
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    cli.logging.start();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Process)?;
+    let result = runtime.block_on(dispatch(cli));
+    // A read of standard input may still be waiting.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(Cli { command, ref cluster, ref logging }: Cli) -> Result<(), Error> {
     match command {
+        Command::Status(args) => status::run(args, cluster).await,
+        Command::Check(args) => check::run(args, cluster).await,
         Command::Run(args) => run::run(args).await,
         Command::Hub(args) => hub::run(args).await,
         Command::Send(args) => send::run(args).await,
         Command::ExplainTime(args) => explain_time::run(&args),
-        Command::Circuit(args) => circuit::run(args).await,
-        Command::DeadLetters(args) => dead_letters::run(args).await,
-        Command::Skip(args) => skip::run(args).await,
-        Command::Nodes(args) => nodes::run(args).await,
-        Command::Resolve(args) => resolve::run(args).await,
-        Command::Restart(args) => restart::run(args).await,
-        Command::ReportHealth(args) => report_health::run(args).await,
+        Command::Circuit(args) => circuit::run(args, cluster).await,
+        Command::DeadLetters(args) => dead_letters::run(args, cluster).await,
+        Command::Skip(args) => skip::run(args, cluster).await,
+        Command::Rewind(args) => rewind::run(args, cluster).await,
+        Command::Drain(args) => drain::run(args, cluster).await,
+        Command::Nodes(args) => nodes::run(args, cluster).await,
+        Command::Resolve(args) => resolve::run(args, cluster).await,
+        Command::Restart(args) => restart::run(args, cluster).await,
+        Command::ReportHealth(args) => report_health::run(args, cluster).await,
         Command::Crds(args) => crds::run(&args),
-        Command::Operator(args) => operator::run(args).await,
-        Command::Worker(args) => worker::run(args).await,
+        Command::Completion(args) => completion::run(&args, Cli::command()),
+        Command::Operator(args) => operator::run(args, cluster, logging).await,
+        Command::Worker(args) => worker::run(args, cluster).await,
     }
 }
 

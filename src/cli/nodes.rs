@@ -6,9 +6,13 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
 use termtree::Tree;
 
-use super::{Error, activation, connect::Cluster, terminal::say};
+use super::{
+    Error, activation,
+    connect::{self, Cluster},
+    terminal::{Output, say},
+};
 use crate::{
-    api::{Activation, HostedService, Replica, WORKER_CONTAINER, names, one_line},
+    api::{Activation, HostedService, Replica, WORKER_CONTAINER, names},
     kubernetes,
 };
 
@@ -20,17 +24,20 @@ pub struct Args {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     #[command(flatten)]
-    cluster: Cluster,
+    output: Output,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let client = args.cluster.client().await?;
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
+    let client = cluster.client().await?;
     let mut activations = activation::live(&client, args.all_namespaces).await?;
     activations.retain(|activation| args.node.is_none() || activation.spec.node == args.node);
     activations.sort_by_key(|a| {
         (a.namespace(), a.spec.application.clone(), a.spec.package_name.clone(), !a.spec.activation_id.is_empty())
     });
-    let api: Api<Pod> = if args.all_namespaces { Api::all(client) } else { Api::default_namespaced(client) };
+    if let Some(format) = args.output.format {
+        return say(format.write(&activations)?);
+    }
+    let api: Api<Pod> = connect::api(&client, args.all_namespaces);
     let pods = kubernetes::call("list pods", api.list(&ListParams::default().labels(names::PACKAGE))).await?;
     let pods: BTreeMap<_, _> = pods.iter().map(|pod| ((pod.namespace(), pod.name_any()), pod)).collect();
 
@@ -87,10 +94,7 @@ fn tree(activation: &Activation, pod: Option<&Pod>, with_namespace: bool) -> Tre
 }
 
 fn line(service: &HostedService, Replica { partition, grants, .. }: &Replica) -> String {
-    let mut line = format!("replica of {}, partition {}", service.name, one_line(&partition.name));
-    if let Some((low, high)) = partition.low_key.zip(partition.high_key) {
-        line += &format!(" (keys {} to {})", low.0, high.0);
-    }
+    let mut line = format!("replica of {}, partition {partition}", service.name);
     for of_input in grants.chunk_by(|a, b| a.hub_partition.input == b.hub_partition.input) {
         let mut ids: Vec<_> = of_input.iter().map(|grant| grant.hub_partition.id.as_str()).collect();
         ids.sort_by_key(|id| (id.len(), *id));

@@ -1,8 +1,11 @@
 //! `penstock operator`
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
-use super::{Error, connect::Cluster};
+use clap::ValueEnum;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::{Error, connect::Cluster, logging::Logging};
 use crate::operator::{self, Settings, Worker};
 
 #[derive(clap::Args)]
@@ -16,6 +19,15 @@ pub struct Args {
     /// A Secret, in each service's namespace, with which to pull it
     #[arg(long, value_name = "NAME")]
     worker_pull_secret: Vec<String>,
+    /// A PEM file of certificate authorities that workers trust besides the public ones
+    #[arg(long, value_name = "FILE")]
+    worker_trusted_certificates: Option<PathBuf>,
+    /// Serve only this namespace; give it once for each. By default all are served
+    #[arg(long, value_name = "NAME")]
+    watch_namespace: Vec<String>,
+    /// Serve /metrics here
+    #[arg(long, value_name = "ADDRESS")]
+    metrics_listen: Option<SocketAddr>,
     /// Serve /healthz and the circuit pages here
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -25,8 +37,6 @@ pub struct Args {
     /// This replica's name in the lease; by default a random one
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     identity: Option<String>,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
 fn web_url(text: &str) -> Result<url::Url, &'static str> {
@@ -34,18 +44,35 @@ fn web_url(text: &str) -> Result<url::Url, &'static str> {
     url.ok_or("write a URL that starts with https:// or http://")
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let client = args.cluster.client().await?;
+/// The text goes into every pod's annotations, so it must hold no key and leave room there.
+fn certificates(path: PathBuf) -> Result<String, Error> {
+    let bytes = std::fs::read(&path).map_err(|error| Error::Input(path.display().to_string(), error))?;
+    let text = crate::text::decode(&bytes).into_owned();
+    let readable =
+        CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().is_ok_and(|all| !all.is_empty());
+    if readable && !text.contains("PRIVATE KEY") && text.len() <= 64 << 10 {
+        return Ok(text);
+    }
+    Err(Error::Usage(format!("{} must have up to 64 KiB of PEM certificates, and no private key", path.display())))
+}
+
+pub async fn run(args: Args, cluster: &Cluster, logging: &Logging) -> Result<(), Error> {
+    let client = cluster.client().await?;
     let settings = Settings {
         worker: Worker {
             image: args.worker_image,
             pull_policy: args.worker_pull_policy,
             pull_secrets: args.worker_pull_secret,
+            log_level: logging.log.to_string(),
+            log_format: logging.log_format.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default(),
+            trusted_certificates: args.worker_trusted_certificates.map(certificates).transpose()?,
         },
         namespace: client.default_namespace().to_owned(),
         identity: args.identity.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
         listen: args.listen,
         external_url: args.external_url,
+        metrics_listen: args.metrics_listen,
+        namespaces: args.watch_namespace.into_iter().collect(),
     };
     Ok(operator::run(client, settings, super::shutdown()?).await?)
 }

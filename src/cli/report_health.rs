@@ -27,8 +27,6 @@ pub struct Args {
     /// How long it counts, such as 10m; by default as long as the activation lives
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Span>,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -39,8 +37,8 @@ enum State {
     Error,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let client = args.cluster.client().await?;
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
+    let client = cluster.client().await?;
     let name = args.address.find(&client).await?.name_any();
     let state = match args.state {
         State::Ok => None,

@@ -8,7 +8,7 @@ use kube::{Api, api::ListParams};
 use super::{
     Error,
     connect::{self, Cluster},
-    terminal::say,
+    terminal::{Output, say},
 };
 use crate::{
     api::{Key, Partition, Partitions, Scheme, one_line},
@@ -22,11 +22,8 @@ pub struct Args {
     /// The key, for UniformInt64Range, or the partition's name, for Named
     #[arg(allow_negative_numbers = true)]
     key: Option<String>,
-    /// Print JSON
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
-    output: Option<String>,
     #[command(flatten)]
-    cluster: Cluster,
+    output: Output,
 }
 
 fn find(partitions: &Partitions, key: Option<&str>) -> Result<Partition, Error> {
@@ -47,8 +44,8 @@ fn find(partitions: &Partitions, key: Option<&str>) -> Result<Partition, Error> 
     })
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let client = args.cluster.client().await?;
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
+    let client = cluster.client().await?;
     let service = connect::service(&client, &args.service).await?;
     let partition = find(&service.spec.partitions, args.key.as_deref())?;
     let name = network::name(&service, Some(&partition.name));
@@ -78,16 +75,15 @@ pub async fn run(args: Args) -> Result<(), Error> {
         }
     }
     endpoints.sort();
-    if args.output.is_some() {
+    if let Some(format) = args.output.format {
         let endpoints = endpoints
             .iter()
             .map(|(address, pod, node)| serde_json::json!({"address": address, "pod": pod, "node": node}));
-        return say(
-            serde_json::json!({"partition": partition, "host": host, "endpoints": endpoints.collect::<Vec<_>>()}),
-        );
+        return say(format.write(
+            &serde_json::json!({"partition": partition, "host": host, "endpoints": endpoints.collect::<Vec<_>>()}),
+        )?);
     }
-    let keys = partition.low_key.zip(partition.high_key).map(|(low, high)| format!(" (keys {} to {})", low.0, high.0));
-    say(format!("Partition:  {}{}\nHost:       {host}", one_line(&partition.name), keys.unwrap_or_default()))?;
+    say(format!("Partition:  {partition}\nHost:       {host}"))?;
     if endpoints.is_empty() {
         say("Endpoint:   none is ready")?;
     }

@@ -10,12 +10,10 @@ use crate::kubernetes;
 pub struct Args {
     #[command(flatten)]
     address: Address,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let client = args.cluster.client().await?;
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
+    let client = cluster.client().await?;
     let activation = args.address.find(&client).await?;
     let (name, pods) = (activation.name_any(), Api::<Pod>::default_namespaced(client));
     let params = DeleteParams::default().grace_period(activation.spec.grace().as_secs() as u32);

@@ -19,8 +19,6 @@ pub struct Args {
     partition: Option<String>,
     #[command(flatten)]
     consent: Consent,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
 fn describe((input, head): &(String, FailingHead)) -> String {
@@ -30,8 +28,8 @@ fn describe((input, head): &(String, FailingHead)) -> String {
     )
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
-    let (mailbox, mut heads) = (Mailbox::open(&args.cluster, &args.service).await?, Vec::new());
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
+    let (mailbox, mut heads) = (Mailbox::open(cluster, &args.service).await?, Vec::new());
     for input in mailbox.inputs(args.input.as_deref())? {
         let spec = CommandSpec {
             action: Action::Heads,

@@ -1,12 +1,69 @@
 //! Printing and asking.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
 
 use super::Error;
 
 /// Unlike `println!`, this does not panic when a pipe closes.
 pub fn say(line: impl std::fmt::Display) -> Result<(), Error> {
     writeln!(io::stdout(), "{line}").map_err(Error::Output)
+}
+
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Green or red, on a terminal.
+pub fn judged(text: &str, good: bool) -> String {
+    if has_colour(&io::stdout()) {
+        format!("\x1b[{}m{text}\x1b[0m", if good { 32 } else { 31 })
+    } else {
+        text.to_owned()
+    }
+}
+
+/// Aligned as kubectl does it. Only the last column can have colour.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = std::iter::once(heading.map(str::to_owned)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print data in place of text
+    #[arg(id = "output", short, long, value_name = "FORMAT")]
+    pub format: Option<Format>,
+}
+
+impl Format {
+    /// One line of JSON or one YAML document, so that several can follow each other.
+    pub fn write(self, value: &impl Serialize) -> Result<String, Error> {
+        let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+        match self {
+            Self::Json => serde_json::to_string(value).map_err(io::Error::other),
+            Self::Yaml => serde_saphyr::to_string_with_options(value, options)
+                .map(|text| format!("---\n{}", text.trim_end()))
+                .map_err(io::Error::other),
+        }
+        .map_err(Error::Output)
+    }
 }
 
 #[derive(clap::Args)]
@@ -17,6 +74,10 @@ pub struct Consent {
 }
 
 impl Consent {
+    pub fn is_needed(&self) -> bool {
+        !self.yes
+    }
+
     /// The end of the input is a no.
     pub async fn ask(&self, question: &str, interrupt: &tokio_util::sync::CancellationToken) -> Result<(), Error> {
         if self.yes {

@@ -10,12 +10,10 @@ pub struct Args {
     /// Serve /metrics here
     #[arg(long, env = "PENSTOCK_METRICS_LISTEN", value_name = "ADDRESS")]
     metrics_listen: Option<std::net::SocketAddr>,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
-pub async fn run(args: Args) -> Result<(), Error> {
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
     let shutdown = super::shutdown()?;
-    crate::worker::cluster::run(args.cluster.client().await?, &args.activation, args.metrics_listen, shutdown).await;
+    crate::worker::cluster::run(cluster.client().await?, &args.activation, args.metrics_listen, shutdown).await;
     Ok(())
 }

@@ -22,9 +22,8 @@ use crate::{
 
 const PROBE_REST: Duration = Duration::from_secs(60);
 const DEFAULT_CONCURRENCY: usize = 16;
-/// Body bytes held per hub partition. Rounds get more, because they must see past a run of poison.
-const READ_AHEAD_BYTES: usize = 4 << 20;
-const ROUND_BYTES: usize = 64 << 20;
+/// More than this would only take memory. A round gets more, because it must see past a run of poison.
+const READ_AHEAD_BYTES: u64 = 4 << 20;
 
 /// How the probe of a half-open circuit ended on one hub partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,12 +90,19 @@ impl Dispatcher {
 
     /// Every event that arrived before `as_of` has a sequence number up to `tail`.
     pub fn set_tail(&mut self, part: usize, tail: i64, as_of: Timestamp, now: Instant) {
-        self.ledgers[part].tail = Some(tail);
-        if let Some(orderer) = self.orderer.as_mut().filter(|_| self.ledgers[part].caught_up()) {
+        (self.ledgers[part].tail, self.ledgers[part].tail_as_of) = (Some(tail), Some(as_of));
+        self.reach_tail(part);
+        self.release(now);
+    }
+
+    fn reach_tail(&mut self, part: usize) {
+        let ledger = &mut self.ledgers[part];
+        if let Some(orderer) = self.orderer.as_mut().filter(|_| ledger.caught_up())
+            && let Some(as_of) = ledger.tail_as_of.take()
+        {
             orderer.advance(part, as_of);
             orderer.tidy();
         }
-        self.release(now);
     }
 
     fn caught_up(&self) -> bool {
@@ -138,7 +144,9 @@ impl Dispatcher {
     /// How many more events the lanes would take, bytes allowing.
     fn room(&self) -> usize {
         let reach: usize = self.lanes.iter().map(Lane::reach).sum();
-        if self.bytes >= if reach > 0 { ROUND_BYTES } else { READ_AHEAD_BYTES } && self.waiting() > 1 {
+        let budget = self.rules.max_buffered_bytes;
+        let limit = if reach > 0 { budget / 2 } else { READ_AHEAD_BYTES.min(budget / 8) };
+        if self.bytes as u64 >= limit && self.waiting() > 1 {
             return 0;
         }
         let per_lane = (2 * self.rules.max_batch_size.unsigned_abs() as usize).max(32);
@@ -150,7 +158,7 @@ impl Dispatcher {
         if event.sequence <= ledger.last_read.sequence {
             return;
         }
-        let wanted = ledger.read(&event);
+        let (wanted, part) = (ledger.read(&event), event.part);
         match (event.fault.take(), &mut self.orderer) {
             (Some(fault), orderer) => {
                 orderer.iter_mut().for_each(|orderer| orderer.pass_over(&event));
@@ -167,6 +175,7 @@ impl Dispatcher {
                 }
             }
         }
+        self.reach_tail(part);
         self.release(now);
     }
 

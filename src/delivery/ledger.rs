@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::{Notes, lane::Entry};
 use crate::{
     api::KeySource,
@@ -22,12 +24,14 @@ pub struct Ledger {
     pub last_read: Position,
     /// The hub's last sequence number, when last asked.
     pub tail: Option<i64>,
+    /// When that was, until reading has got there.
+    pub tail_as_of: Option<Timestamp>,
     pub restored: Notes,
 }
 
 impl Ledger {
     pub fn new(Resume { key, position, notes }: Resume) -> Self {
-        Self { key, unfinished: BTreeMap::new(), last_read: position, tail: None, restored: notes }
+        Self { key, unfinished: BTreeMap::new(), last_read: position, tail: None, tail_as_of: None, restored: notes }
     }
 
     pub fn caught_up(&self) -> bool {

@@ -13,7 +13,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 pub use dispatcher::{Dispatcher, ProbeEnd};
 pub use ledger::Resume;
-pub use notes::Notes;
+pub use notes::{Again, Notes};
 use serde::{Deserialize, Serialize};
 
 use crate::event::Event;
@@ -105,6 +105,20 @@ pub enum Cause {
     Early,
     Late,
     OutOfOrder,
+}
+
+impl Cause {
+    pub const ALL: [Self; 9] = [
+        Self::Rejected,
+        Self::Convicted,
+        Self::Abandoned,
+        Self::Skipped,
+        Self::Malformed,
+        Self::NoTime,
+        Self::Early,
+        Self::Late,
+        Self::OutOfOrder,
+    ];
 }
 
 /// An event that is to become a dead letter.

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use jiff::Timestamp;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::CallError;
-use crate::eventtime::Saved;
+use crate::{event::Event, eventtime::Saved};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -38,6 +39,26 @@ pub struct Notes {
     /// The watermarks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Saved>,
+    /// Events that had been delivered before a rewind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewound: Option<Again>,
+}
+
+/// Which events come again because someone asked, and the `replayid` that says so.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Again {
+    pub id: String,
+    /// The last one's sequence number.
+    pub through: i64,
+    /// Blobs' records are numbered afresh, so there it is the last one's arrival.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+impl Again {
+    pub fn covers(&self, event: &Event) -> bool {
+        event.sequence <= self.through && self.until.is_none_or(|until| event.enqueued <= until)
+    }
 }
 
 impl Notes {
@@ -49,6 +70,7 @@ impl Notes {
         }
         notes.attempts.retain(|other, _| *other > sequence);
         notes.reach.take_if(|(last, _)| *last <= sequence);
+        notes.rewound.take_if(|again| again.through <= sequence);
         if notes.failed.is_empty() {
             (notes.error, notes.calls) = (None, None);
         }
@@ -77,6 +99,10 @@ pub struct Sequences(RangeSet<i64>);
 impl Sequences {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn last(&self) -> Option<i64> {
+        self.0.last().map(|range| range.end - 1)
     }
 
     pub fn contains(&self, sequence: i64) -> bool {

@@ -130,8 +130,9 @@ async fn authenticate(socket: &mut TcpStream, peer: &mut Peer) -> io::Result<()>
     let init = Frame::parse(&bytes.into())?.filter(|frame| frame.code == frame::SASL_INIT);
     let init = init.ok_or_else(|| malformed("the SASL exchange"))?;
     let plain = frame::text(init.field(0)) == Some("PLAIN");
-    let expected = format!("\0{KEY_NAME}\0{}", peer.namespace.settings.key);
-    let refused = plain && !frame::text(init.field(1)).is_some_and(|response| response.ends_with(&expected));
+    let gives =
+        |key: &String| frame::text(init.field(1)).is_some_and(|it| it.ends_with(&format!("\0{KEY_NAME}\0{key}")));
+    let refused = plain && !peer.namespace.settings.keys.read().iter().any(gives);
     frame::write(&mut out, 0, frame::SASL_OUTCOME, vec![u8::from(refused).into()], &[]);
     socket.write_all_buf(&mut out).await?;
     if refused {

@@ -79,7 +79,7 @@ impl Role {
         }
         let group = address.group.unwrap_or_default();
         hub.check_group(&group)?;
-        let log = hub.partition(&address.partition.unwrap_or_default())?.clone();
+        let log = hub.partition(&address.partition.unwrap_or_default())?;
         let selector = match field(source, 7) {
             Value::Map(filters) => filters.values().find_map(text),
             _ => None,

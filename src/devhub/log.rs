@@ -92,6 +92,10 @@ impl Log {
         if value == "@latest" {
             return from(self.last().map_or(0, |last| last.sequence + 1));
         }
+        // The offsets of a geo-replicated hub have colons, and none is from this one.
+        if value.contains(':') {
+            return Err(Refusal::new(Refusal::STALE_OFFSET, "The offset is not valid after the failover."));
+        }
         let value: i64 = value.parse().map_err(|_| invalid())?;
         let least = value.saturating_add(i64::from(!inclusive));
         let key: fn(&Stored) -> i64 = match name.trim().trim_start_matches("amqp.annotation.") {

@@ -35,7 +35,14 @@ pub fn answer(node: &str, request: &Message, namespace: &Namespace, permits: &mu
     let token = if node == "$cbs" { Some(text(&body).unwrap_or_default()) } else { property("security_token") };
     let mut result = || {
         if let Some(token) = token {
-            permits.add(sas::verify(token, &namespace.settings.key, now)?);
+            let tries = namespace
+                .settings
+                .keys
+                .read()
+                .iter()
+                .map(|key| sas::verify(token, key, now))
+                .reduce(|first, next| next.or(first));
+            tries.transpose()?.into_iter().for_each(|permit| permits.add(permit));
         }
         if node == "$cbs" {
             return Ok(Value::Null);
@@ -65,7 +72,7 @@ fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Resul
     let hub = namespace.hub(name)?;
     let time = |millis| Value::Timestamp(Timestamp::from_milliseconds(millis));
     let Some(id) = partition else {
-        let ids: Vec<Value> = (0..hub.partitions.len()).map(|id| id.to_string().into()).collect();
+        let ids: Vec<Value> = (0..hub.partitions.read().len()).map(|id| id.to_string().into()).collect();
         return Ok(map([
             ("name", hub.config.name.as_str().into()),
             ("type", "com.microsoft:eventhub".into()),
@@ -74,7 +81,8 @@ fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Resul
             ("partition_ids", Value::Array(ids.into())),
         ]));
     };
-    let log = hub.partition(id)?.lock();
+    let partition = hub.partition(id)?;
+    let log = partition.lock();
     let (sequence, offset, enqueued) =
         log.last().map_or((-1, -1, 0), |last| (last.sequence, last.offset, last.enqueued));
     Ok(map([

@@ -57,6 +57,7 @@ impl Refusal {
     const FORCED: &str = "amqp:link:detach-forced";
     const LIMIT: &str = "amqp:resource-limit-exceeded";
     const NOT_FOUND: &str = "amqp:not-found";
+    const STALE_OFFSET: &str = "com.microsoft:georeplication:invalid-offset";
     const STOLEN: &str = "amqp:link:stolen";
     const TOO_LARGE: &str = "amqp:link:message-size-exceeded";
     const UNAUTHORIZED: &str = "amqp:unauthorized-access";

@@ -10,7 +10,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -48,7 +48,7 @@ impl FromStr for HubConfig {
 }
 
 pub struct Settings {
-    pub key: String,
+    pub keys: RwLock<Vec<String>>,
     pub retention: Retention,
     pub max_message_size: usize,
     pub arrival_time_field: Option<String>,
@@ -62,7 +62,7 @@ impl Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            key: super::DEFAULT_KEY.to_owned(),
+            keys: vec![super::DEFAULT_KEY.to_owned()].into(),
             retention: Self::RETENTION,
             max_message_size: Self::MAX_MESSAGE_SIZE,
             arrival_time_field: None,
@@ -97,13 +97,13 @@ impl Address {
 
 pub(super) struct Hub {
     pub config: HubConfig,
-    pub partitions: Vec<Arc<Mutex<Log>>>,
+    pub partitions: RwLock<Vec<Arc<Mutex<Log>>>>,
     turn: AtomicUsize,
 }
 
 impl Hub {
-    pub fn partition(&self, id: &str) -> Result<&Arc<Mutex<Log>>, Refusal> {
-        let log = id.parse().ok().and_then(|index: usize| self.partitions.get(index));
+    pub fn partition(&self, id: &str) -> Result<Arc<Mutex<Log>>, Refusal> {
+        let log = id.parse().ok().and_then(|index: usize| self.partitions.read().get(index).cloned());
         log.ok_or_else(|| not_found(&format!("{}/Partitions/{id}", self.config.name)))
     }
 
@@ -118,10 +118,14 @@ impl Hub {
         let annotations = message.section(message::ANNOTATIONS);
         let key = frame::entry(&annotations, message::PARTITION_KEY).and_then(frame::text);
         let hash = |key| Sha256::digest(key)[..4].iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
+        let pick = |number: usize| {
+            let all = self.partitions.read();
+            all[number % all.len()].clone()
+        };
         let log = match (id, key) {
             (Some(id), _) => self.partition(id)?,
-            (None, Some(key)) => &self.partitions[hash(key) % self.partitions.len()],
-            (None, None) => &self.partitions[self.turn.fetch_add(1, Ordering::Relaxed) % self.partitions.len()],
+            (None, Some(key)) => pick(hash(key)),
+            (None, None) => pick(self.turn.fetch_add(1, Ordering::Relaxed)),
         };
         let now = Timestamp::now();
         for event in message.into_events(format)? {
@@ -148,7 +152,7 @@ pub struct Namespace {
 impl Namespace {
     pub fn new(hubs: Vec<HubConfig>, settings: Settings) -> Self {
         let hub = |config: HubConfig| {
-            let partitions = (0..config.partitions).map(|_| Arc::default()).collect();
+            let partitions = RwLock::new((0..config.partitions).map(|_| Arc::default()).collect());
             (config.name.to_lowercase(), Arc::new(Hub { config, partitions, turn: AtomicUsize::new(0) }))
         };
         // Readers take a hub that is newer than their checkpoint for one that has been made again.
@@ -160,9 +164,22 @@ impl Namespace {
         self.hubs.get(&name.to_lowercase()).ok_or_else(|| not_found(name))
     }
 
+    /// Readers are detached, and have to sign in again.
+    pub fn revoke_first_key(&self) {
+        let mut keys = self.settings.keys.write();
+        if keys.len() > 1 {
+            keys.remove(0);
+            self.detach_readers();
+        }
+    }
+
+    pub fn add_partitions(&self) {
+        self.hubs.values().for_each(|hub| hub.partitions.write().push(Arc::default()));
+    }
+
     /// Azure does this to readers during its upgrades.
     pub fn detach_readers(&self) {
         let refusal = Refusal::new(Refusal::FORCED, "The link was detached by the broker.");
-        self.hubs.values().flat_map(|hub| &hub.partitions).for_each(|log| log.lock().evict_all(&refusal));
+        self.hubs.values().flat_map(|hub| hub.partitions.read().clone()).for_each(|log| log.lock().evict_all(&refusal));
     }
 }

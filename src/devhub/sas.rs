@@ -1,4 +1,4 @@
-//! Shared access signatures.
+//! Shared access signatures, and bearer tokens that are signed with the same key.
 
 use base64::prelude::*;
 use hmac::{Hmac, Mac};
@@ -25,8 +25,31 @@ impl Permit {
     }
 }
 
+fn refuse(why: &str) -> Refusal {
+    Refusal::new(Refusal::UNAUTHORIZED, why)
+}
+
+fn is_signed(text: &str, signature: &[u8], key: &str) -> bool {
+    Hmac::<Sha256>::new_from_slice(key.as_bytes())
+        .is_ok_and(|mac| mac.chain_update(text).verify_slice(signature).is_ok())
+}
+
+/// A JWT with HS256 stands in for one of Microsoft Entra.
+fn verify_bearer(signed: &str, signature: &str, key: &str, now: i64) -> Result<Permit, Refusal> {
+    let decoded = |part: &str| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap_or_default();
+    let claims: serde_json::Value =
+        serde_json::from_slice(&decoded(signed.split_once('.').unwrap_or_default().1)).unwrap_or_default();
+    if !is_signed(signed, &decoded(signature), key) || claims["aud"] != "https://eventhubs.azure.net" {
+        return Err(refuse("InvalidSignature: The token has an invalid signature or audience."));
+    }
+    let expires = claims["exp"].as_i64().filter(|expires| *expires > now);
+    Ok(Permit { hub: String::new(), expires: expires.ok_or_else(|| refuse("ExpiredToken: The token has expired."))? })
+}
+
 pub fn verify(token: &str, key: &str, now: i64) -> Result<Permit, Refusal> {
-    let refuse = |why: &str| Refusal::new(Refusal::UNAUTHORIZED, why);
+    if let Some((signed, signature)) = token.rsplit_once('.').filter(|_| token.starts_with("eyJ")) {
+        return verify_bearer(signed, signature, key, now);
+    }
     let field = |name: &str| {
         let mut fields = token.strip_prefix("SharedAccessSignature ").unwrap_or_default().split('&');
         let value = fields.find_map(|field| field.strip_prefix(name)?.strip_prefix('='));
@@ -35,9 +58,7 @@ pub fn verify(token: &str, key: &str, now: i64) -> Result<Permit, Refusal> {
     let decoded = |value| percent_decode_str(value).decode_utf8_lossy();
     let (resource, expiry) = (field("sr")?, field("se")?);
     let signature = BASE64_STANDARD.decode(&*decoded(field("sig")?)).unwrap_or_default();
-    let mac =
-        Hmac::<Sha256>::new_from_slice(key.as_bytes()).map(|mac| mac.chain_update(format!("{resource}\n{expiry}")));
-    if field("skn")? != KEY_NAME || !mac.is_ok_and(|mac| mac.verify_slice(&signature).is_ok()) {
+    if field("skn")? != KEY_NAME || !is_signed(&format!("{resource}\n{expiry}"), &signature, key) {
         return Err(refuse("InvalidSignature: The token has an invalid signature."));
     }
     let expires = expiry.parse().ok().filter(|expires| *expires > now);

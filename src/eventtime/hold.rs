@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, io};
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::watermarks::KeyId;
 use crate::event::Event;
@@ -47,18 +46,9 @@ pub struct Hold {
 
 /// Roughly what it takes in memory.
 fn size(event: &Event) -> u64 {
-    fn value(of: &Value) -> usize {
-        match of {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(|item| size_of::<Value>() + value(item)).sum(),
-            Value::Object(fields) => fields.iter().map(|(name, field)| 128 + name.len() + value(field)).sum(),
-            _ => 0,
-        }
-    }
-    let properties =
-        event.properties.iter().chain(&event.system_properties).map(|(name, it)| 128 + name.len() + value(it));
-    let texts = event.offset.len() + event.partition_key.as_ref().map_or(0, String::len);
-    (size_of::<Event>() + event.body.len() + texts + properties.sum::<usize>()) as u64
+    let texts =
+        [Some(&*event.offset), event.partition_key.as_deref(), event.properties.text(), event.system_properties.text()];
+    (size_of::<Event>() + event.body.len() + texts.iter().flatten().map(|text| text.len()).sum::<usize>()) as u64
 }
 
 impl Hold {

@@ -4,12 +4,11 @@ use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use jiff::Timestamp;
 use regex::Regex;
-use serde_json::Value;
 
 use crate::{
     api::{EventTime, TimeFormat, one_line},
     event::Event,
-    pointer::find,
+    pointer::{find, member},
 };
 
 /// The years 2001 to 2099, in which each unit gives numbers of a length of its own.
@@ -19,17 +18,18 @@ const NANOS: i128 = 1_000_000_000;
 /// The event's own time, or why it has none.
 pub fn application_time(rules: &EventTime, event: &Event) -> Result<Timestamp, String> {
     let (place, json) = match (&rules.field, &rules.property) {
-        (Some(pointer), _) => (pointer, find(event.text(), pointer).map(Cow::Borrowed)),
-        (None, Some(name)) => {
-            let untagged = |value: &'_ Value| {
-                if value["type"] == "timestamp" { value["value"].to_string() } else { value.to_string() }
-            };
-            (name, event.properties.get(name).map(untagged).map(Cow::Owned))
-        }
+        (Some(pointer), _) => (pointer, find(event.text(), pointer)),
+        (None, Some(name)) => (name, event.properties.get(name).map(untagged)),
         (None, None) => return Ok(event.enqueued),
     };
     let json = json.ok_or_else(|| format!("the event has no {place}"))?;
-    read_time(&json, rules.format).map_err(|hint| format!("{place} is {}, {hint}", one_line(&json)))
+    read_time(json, rules.format).map_err(|hint| format!("{place} is {}, {hint}", one_line(json)))
+}
+
+/// An AMQP timestamp's value, or else the property as it is.
+fn untagged(json: &str) -> &str {
+    let field = |name| member(json.as_bytes(), name);
+    field("value").filter(|_| json.starts_with('{') && field("type") == Some(r#""timestamp""#)).unwrap_or(json)
 }
 
 /// Reads a JSON string or number.
@@ -37,7 +37,9 @@ pub fn read_time(json: &str, format: TimeFormat) -> Result<Timestamp, &'static s
     let plain = json.strip_prefix('"').and_then(|json| json.strip_suffix('"')).filter(|text| !text.contains('\\'));
     let string = plain.map(Cow::Borrowed).or_else(|| serde_json::from_str(json).ok().map(Cow::Owned));
     let text = string.as_deref().unwrap_or(json).trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    match decimal(text) {
+    // A date has its first hyphen here, and is much the commonest.
+    let is_date = text.as_bytes().get(4) == Some(&b'-') && text.as_bytes().get(7) == Some(&b'-');
+    match (!is_date).then(|| decimal(text)).flatten() {
         Some((digits, exponent)) => epoch(digits, exponent, format),
         None => text
             .parse()
@@ -105,7 +107,7 @@ fn epoch(digits: i128, exponent: i32, format: TimeFormat) -> Result<Timestamp, &
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

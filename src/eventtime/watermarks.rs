@@ -3,8 +3,9 @@
 //! A checkpoint lies behind the oldest held event, but its watermarks are those after the last event read. On resuming,
 //! the events in between are not judged against those: each gets the watermark that it was behind, if it was.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use fnv::FnvHashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ pub struct Watermarks {
     last_read: i64,
     pub floor: Timestamp,
     /// With the event that set each.
-    keys: HashMap<KeyId, (Timestamp, i64)>,
+    keys: FnvHashMap<KeyId, (Timestamp, i64)>,
     /// The number of keys at which those below the floor are next forgotten.
     sweep_at: usize,
     pub behind: BTreeMap<i64, Timestamp>,

@@ -1,6 +1,5 @@
 //! `penstock run`: the same manifests and the same rules, in one process and with no cluster.
 
-mod manifests;
 mod process;
 mod stand_ins;
 
@@ -9,7 +8,6 @@ use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, 
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::ResourceExt;
-pub use manifests::Manifests;
 pub use stand_ins::StandIns;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -22,6 +20,7 @@ use crate::{
     },
     credentials::Credentials,
     inspect::inspect,
+    manifests::Manifests,
     placement,
     worker::{Assignment, Supervisor},
 };
@@ -33,8 +32,8 @@ const SURVEY_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read {0}: {1}")]
-    Read(PathBuf, io::Error),
+    #[error(transparent)]
+    Files(#[from] crate::manifests::Error),
     #[error("{0}: {1}")]
     Manifest(String, String),
     #[error("the manifests have no PartitionedService that is meant to run")]

@@ -15,11 +15,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{
-    Error,
+use super::Error;
+use crate::{
+    api::{ActivationSpec, CodePackage},
     manifests::{Manifests, Maps},
 };
-use crate::api::{ActivationSpec, CodePackage};
 
 const RESTART_AFTER: Duration = Duration::from_millis(500);
 const TIME_TO_STOP: Duration = Duration::from_secs(10);
@@ -114,8 +114,7 @@ impl Process {
 }
 
 fn environment(code: &CodePackage, activation: &ActivationSpec, manifests: &Manifests) -> Result<Environment, String> {
-    let given =
-        activation.fabric_variables(&code.name).into_iter().chain([("Fabric_NodeName", "localhost".to_owned())]);
+    let given = activation.variables(code).into_iter().chain([("Fabric_NodeName", "localhost".to_owned())]);
     let mut environment: Environment = given.map(|(name, value)| (name.to_owned(), value)).collect();
     for source in &code.env_from {
         let secret = source.secret_ref.as_ref().map(|from| (&manifests.secrets, &from.name, from.optional));

@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use super::{Error, manifests::Manifests};
+use super::Error;
 use crate::{
     api::{OnPositionLost, SecretRef},
     credentials::Credentials,
     devhub::{self, HubConfig, Namespace, Settings},
+    manifests::Manifests,
 };
 
 pub struct StandIns {
@@ -24,20 +25,18 @@ impl StandIns {
         for (name, service) in &mut manifests.services {
             let spec = &mut service.spec;
             let Some(store) = spec.checkpoints.as_ref().filter(|_| !spec.inputs.is_empty()) else { continue };
-            let reference = &store.connection_secret_ref;
-            match manifests.secrets.value(reference)? {
-                Some(value) => drop(values.insert(reference.clone(), value)),
-                None => {
-                    let folder = self.folder.join(&store.container);
-                    info!(
+            if let Some(reference) = &store.account.connection_secret_ref {
+                match manifests.secrets.value(reference)? {
+                    Some(value) => drop(values.insert(reference.clone(), value)),
+                    None => info!(
                         "there is no Secret {}: service {name} keeps checkpoints and dead letters in {}",
                         reference.name,
-                        folder.display()
-                    );
+                        self.folder.join(&store.container).display()
+                    ),
                 }
             }
             for input in &mut spec.inputs {
-                let Some((hub, _, reference)) = input.reference() else { continue };
+                let Some(((hub, _), reference)) = input.place().zip(input.secret()) else { continue };
                 if let Some(value) = manifests.secrets.value(reference)? {
                     values.insert(reference.clone(), value);
                     continue;
@@ -60,6 +59,7 @@ impl StandIns {
                 embedded.push(reference.clone());
                 // The checkpoints outlive the embedded hub.
                 input.on_position_lost = OnPositionLost::Skip;
+                input.event_hub.iter_mut().for_each(|hub| (hub.transport, hub.custom_endpoint) = (None, None));
             }
         }
         if let Some(first) = hubs.values().next() {
@@ -79,6 +79,6 @@ impl StandIns {
                 Arc::new(Namespace::new(hubs.into_values().collect(), Settings::default())),
             ));
         }
-        Ok(Credentials::given(values, self.folder))
+        Ok(Credentials::given(values).or_folder(self.folder).or_token_file())
     }
 }

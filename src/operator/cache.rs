@@ -69,8 +69,10 @@ struct State<K> {
     index: BTreeSet<(Tag, Key)>,
     /// Why each object that could not be read could not.
     invalid: BTreeMap<Key, (ObjectMeta, String)>,
-    /// The newest version that the watch has shown.
-    watched: u64,
+    /// By namespace, as each may have a watch of its own: the newest version that it has shown.
+    watched: BTreeMap<String, u64>,
+    /// The watches that have listed. `None` is that of all namespaces.
+    listed: BTreeSet<Option<String>>,
     /// While the watch lists: the objects that it has not shown and that have not been written since.
     unlisted: BTreeSet<Key>,
 }
@@ -78,8 +80,12 @@ struct State<K> {
 pub struct Cache<K> {
     state: Mutex<State<K>>,
     tags: fn(&K) -> Vec<Tag>,
-    /// Cancelled once the first list is in.
+    /// Cancelled once the first list of each watch is in.
     pub filled: CancellationToken,
+}
+
+fn is_within(namespace: &str, scope: Option<&str>) -> bool {
+    scope.is_none_or(|scope| scope == namespace)
 }
 
 fn version(meta: &ObjectMeta) -> u64 {
@@ -88,8 +94,8 @@ fn version(meta: &ObjectMeta) -> u64 {
 
 impl<K: Resource> Cache<K> {
     pub fn new(tags: fn(&K) -> Vec<Tag>) -> Self {
-        let (objects, index, invalid, unlisted) = Default::default();
-        let state = Mutex::new(State { objects, index, invalid, watched: 0, unlisted });
+        let (objects, index, invalid, watched, listed, unlisted) = Default::default();
+        let state = Mutex::new(State { objects, index, invalid, watched, listed, unlisted });
         Self { state, tags, filled: CancellationToken::new() }
     }
 
@@ -130,7 +136,7 @@ impl<K: Resource> Cache<K> {
         object.meta_mut().managed_fields = None;
         let (state, key, object) = (&mut *self.state.lock(), Key::of(object.meta()), Arc::new(object));
         let known = state.objects.get(&key).map_or(0, |known| version(known.meta()));
-        if version(object.meta()) > state.watched.max(known) {
+        if version(object.meta()) > state.watched.get(&key.namespace).map_or(known, |watched| known.max(*watched)) {
             self.set(state, &key, Some(object.clone()));
         }
         object
@@ -139,7 +145,8 @@ impl<K: Resource> Cache<K> {
     /// Takes in what the watch says of an object, `None` being its deletion, and returns what was known before.
     pub fn watched(&self, meta: &ObjectMeta, new: Option<Result<Arc<K>, String>>) -> Option<Arc<K>> {
         let (state, key) = (&mut *self.state.lock(), Key::of(meta));
-        state.watched = state.watched.max(version(meta));
+        let watched = state.watched.entry(key.namespace.clone()).or_default();
+        *watched = version(meta).max(*watched);
         let written_since = !state.unlisted.contains(&key);
         if let Some(newer) = state.objects.get(&key).filter(|k| written_since && version(k.meta()) > version(meta)) {
             return Some(newer.clone());
@@ -151,18 +158,23 @@ impl<K: Resource> Cache<K> {
         old
     }
 
-    pub fn list_begins(&self) {
+    pub fn list_begins(&self, scope: Option<&str>) {
         let state = &mut *self.state.lock();
-        state.unlisted = state.objects.keys().chain(state.invalid.keys()).cloned().collect();
+        let keys = state.objects.keys().chain(state.invalid.keys());
+        state.unlisted.extend(keys.filter(|key| is_within(&key.namespace, scope)).cloned());
         // Versions go back if the cluster is restored from a backup.
-        state.watched = 0;
+        state.watched.retain(|namespace, _| !is_within(namespace, scope));
     }
 
-    /// Returns the objects that were deleted while the watch was away.
-    pub fn list_ends(&self) -> Vec<Arc<K>> {
+    /// Returns the objects that were deleted while the watch, one of `watches`, was away.
+    pub fn list_ends(&self, scope: Option<&str>, watches: usize) -> Vec<Arc<K>> {
         let state = &mut *self.state.lock();
-        self.filled.cancel();
-        std::mem::take(&mut state.unlisted).iter().filter_map(|key| self.set(state, key, None)).collect()
+        state.listed.insert(scope.map(str::to_owned));
+        if state.listed.len() == watches {
+            self.filled.cancel();
+        }
+        let gone: Vec<_> = state.unlisted.iter().filter(|key| is_within(&key.namespace, scope)).cloned().collect();
+        gone.iter().filter_map(|key| self.set(state, key, None)).collect()
     }
 }
 
@@ -204,12 +216,23 @@ mod tests {
     }
 
     #[test]
+    fn one_namespace_says_nothing_of_another() {
+        let (cache, mut other) = (cache(), pod("b", 9));
+        other.metadata.namespace = Some("other".into());
+        watch(&cache, other);
+        cache.written(pod("a", 4));
+        cache.list_begins(Some("other"));
+        assert_eq!((cache.list_ends(Some("other"), 2).len(), cache.filled.is_cancelled()), (1, false));
+        assert_eq!(cache.all(), [Arc::new(pod("a", 4))]);
+    }
+
+    #[test]
     fn a_new_list_drops_what_is_gone_and_keeps_what_was_written_meanwhile() {
         let cache = cache();
         watch(&cache, pod("gone", 1));
-        cache.list_begins();
+        cache.list_begins(None);
         cache.written(pod("new", 9));
-        assert_eq!(cache.list_ends(), [Arc::new(pod("gone", 1))]);
+        assert_eq!(cache.list_ends(None, 1), [Arc::new(pod("gone", 1))]);
         assert_eq!(cache.all(), [Arc::new(pod("new", 9))]);
     }
 }

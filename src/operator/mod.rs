@@ -3,7 +3,8 @@
 //! - [`group`] turns the services of one application and package into Activations and pods;
 //! - [`circuit`] turns workers' reports into a Circuit's state;
 //! - [`survey`] asks the hub and the store what a service has to read;
-//! - [`command`] answers `penstock dead-letters` and `penstock skip`;
+//! - [`lag`] measures how far each service is behind, and how many instances it needs;
+//! - [`command`] answers `penstock dead-letters`, `skip` and `rewind`;
 //! - [`notice`] tells people of a Circuit's transitions.
 
 mod build;
@@ -12,7 +13,9 @@ mod circuit;
 mod command;
 mod events;
 mod group;
+mod lag;
 mod leader;
+mod metrics;
 mod notice;
 mod queue;
 mod survey;
@@ -21,10 +24,10 @@ mod web;
 mod world;
 mod writer;
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeSet, io, net::SocketAddr, sync::Arc};
 
-pub use build::network;
-use kube::{Api, Client, Resource, api::ListParams};
+pub use build::{account_name, network};
+use kube::{Client, api::ListParams};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::info;
 use world::World;
@@ -39,6 +42,20 @@ pub struct Settings {
     pub listen: Option<SocketAddr>,
     /// Where people reach that server.
     pub external_url: Option<url::Url>,
+    pub metrics_listen: Option<SocketAddr>,
+    /// If there are any, only these are served.
+    pub namespaces: BTreeSet<String>,
+}
+
+impl Settings {
+    /// One for each watch of a kind. `None` is all namespaces.
+    fn scopes(&self) -> Vec<Option<&str>> {
+        if self.namespaces.is_empty() {
+            vec![None]
+        } else {
+            self.namespaces.iter().map(|name| Some(name.as_str())).collect()
+        }
+    }
 }
 
 /// What goes into the worker container of each pod.
@@ -47,6 +64,10 @@ pub struct Worker {
     pub image: String,
     pub pull_policy: Option<String>,
     pub pull_secrets: Vec<String>,
+    pub log_level: String,
+    pub log_format: String,
+    /// In PEM, besides the public roots.
+    pub trusted_certificates: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,30 +85,32 @@ pub enum Error {
 }
 
 pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken) -> Result<(), Error> {
+    crate::azure::pace::be_sparing();
     let world = Arc::new(World::new(client.clone(), settings));
     let start = async {
-        check::<ServicePackage>(&client).await?;
-        check::<PartitionedService>(&client).await?;
-        check::<Circuit>(&client).await?;
-        check::<Command>(&client).await?;
-        check::<Activation>(&client).await
+        check::<ServicePackage>(&world).await?;
+        check::<PartitionedService>(&world).await?;
+        check::<Circuit>(&world).await?;
+        check::<Command>(&world).await?;
+        check::<Activation>(&world).await
     };
     shutdown.run_until_cancelled(start).await.transpose()?;
     let _server = match world.settings.listen {
         Some(address) => {
-            let listener = tokio::net::TcpListener::bind(address).await.map_err(|e| Error::Listen(address, e))?;
+            let listener = crate::metrics::listen(address).await.map_err(|e| Error::Listen(address, e))?;
             Some(AbortOnDropHandle::new(tokio::spawn(web::serve(listener, world.clone()))))
         }
         None => None,
     };
+    let _metrics = world.settings.metrics_listen.map(|address| {
+        let world = world.clone();
+        AbortOnDropHandle::new(tokio::spawn(crate::metrics::serve(address, move |to| metrics::collect(&world, to))))
+    });
     leader::while_leading(client, &world.settings, &shutdown, lead(&world)).await
 }
 
-async fn check<K>(client: &Client) -> Result<(), Error>
-where
-    K: Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
-{
-    let (api, one) = (Api::<K>::all(client.clone()), ListParams::default().limit(1));
+async fn check<K: writer::Kind>(world: &World) -> Result<(), Error> {
+    let (api, one) = (watches::api_in::<K>(&world.client, world.settings.scopes()[0]), ListParams::default().limit(1));
     match crate::kubernetes::call(format!("list {}", K::plural(&())), api.list_metadata(&one)).await {
         Err(error) if error.is_not_found() => Err(Error::NoDefinition(format!("{}.{}", K::plural(&()), K::group(&())))),
         result => Ok(result.map(drop)?),
@@ -98,10 +121,12 @@ async fn lead(world: &World) {
     let control = async {
         world.until_filled().await;
         info!("reconciling");
+        world.leading.cancel();
         tokio::join!(
             world.group_queue.run(16, |key| group::reconcile(world, key)),
             world.circuit_queue.run(16, |key| circuit::reconcile(world, key)),
             world.survey_queue.run(16, |key| survey::reconcile(world, key)),
+            world.lag_queue.run(16, |key| lag::reconcile(world, key)),
             world.command_queue.run(4, |key| command::reconcile(world, key)),
             world.notice_queue.run(16, |key| notice::reconcile(world, key)),
             world.invalid_queue.run(1, |key| group::report_invalid(world, key)),

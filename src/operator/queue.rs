@@ -8,6 +8,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Notify;
 use tracing::{Instrument, info_span, warn};
 
@@ -27,11 +28,24 @@ struct Schedule<K> {
 pub struct Queue<K> {
     schedule: Mutex<Schedule<K>>,
     changed: Notify,
+    pub tally: Tally,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub successes: Counter,
+    /// The cache was behind, which is routine.
+    pub conflicts: Counter,
+    pub errors: Counter,
 }
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        Self { schedule: Mutex::new(Schedule { due: BTreeMap::new(), order: BTreeSet::new() }), changed: Notify::new() }
+        Self {
+            schedule: Mutex::new(Schedule { due: BTreeMap::new(), order: BTreeSet::new() }),
+            changed: Notify::new(),
+            tally: Tally::default(),
+        }
     }
 }
 
@@ -81,9 +95,10 @@ impl<K: Ord + Clone + Display> Queue<K> {
             };
             busy.remove(&key);
             let earlier: u32 = failures.remove(&key).unwrap_or(0);
-            let again = outcome.unwrap_or_else(|error| {
+            let again = outcome.inspect(|_| _ = self.tally.successes.inc()).unwrap_or_else(|error| {
                 failures.insert(key.clone(), earlier.saturating_add(1));
                 let stale = error.is_conflict() || error.is_not_found();
+                Counter::inc(if stale { &self.tally.conflicts } else { &self.tally.errors });
                 if !stale || earlier > 5 {
                     warn!(object = %key, "{error}");
                 }

@@ -1,13 +1,15 @@
 //! Asks the hub and the store about each service's inputs, apart from the controllers, which never wait for Azure.
+//!
+//! Its own queue has only new and failing services, so that they never wait behind the routine polls of [`super::lag`],
+//! which repeat the survey too.
 
 use std::time::{Duration, Instant};
 
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use super::{cache::Key, queue::Outcome, world::World};
 use crate::{
     api::{InputStatus, PartitionedService, Problem},
-    credentials::Credentials,
     inspect::inspect,
 };
 
@@ -30,20 +32,25 @@ impl Survey {
     pub fn is_of(&self, service: &PartitionedService) -> bool {
         self.subject == (service.uid(), service.metadata.generation)
     }
+
+    fn retry(&self) -> Option<Instant> {
+        (self.failures > 0).then_some(self.due)
+    }
 }
 
 pub async fn reconcile(world: &World, key: Key) -> Outcome {
     let service = world.services.get(&key);
     let Some((service, checkpoints)) = service.as_ref().and_then(|s| Some((s, s.spec.checkpoints.as_ref()?))) else {
         world.surveys.lock().remove(&key);
+        world.credentials.lock().remove(&key);
         return Ok(None);
     };
     let last = world.surveys.lock().get(&key).filter(|last| last.is_of(service)).cloned();
     if let Some(last) = last.as_ref().filter(|last| last.due > Instant::now()) {
-        return Ok(Some(last.due));
+        return Ok(last.retry());
     }
 
-    let credentials = Credentials::from_cluster(Api::namespaced(world.client.clone(), &key.namespace));
+    let credentials = world.credentials_of(service);
     let (mut findings, mut highest_epoch) = (Vec::new(), 0);
     for input in &service.spec.inputs {
         let found = inspect(&credentials, &service.owner(), input, checkpoints).await;
@@ -57,10 +64,16 @@ pub async fn reconcile(world: &World, key: Key) -> Outcome {
     let wait = if failures == 0 { INTERVAL } else { Duration::from_millis(500 << failures.min(5)).min(LONGEST_RETRY) };
     if last.is_none_or(|last| last.findings != findings) {
         world.wake_group_of(&key);
+        world.lag_queue.wake(key.clone());
     }
     let (surveys, due) = (&mut *world.surveys.lock(), Instant::now() + wait);
     let highest_epoch = surveys.get(&key).map_or(0, |last| last.highest_epoch).max(highest_epoch);
-    let subject = (service.uid(), service.metadata.generation);
-    surveys.insert(key, Survey { subject, findings, highest_epoch, failures, due });
-    Ok(Some(due))
+    let survey =
+        Survey { subject: (service.uid(), service.metadata.generation), findings, highest_epoch, failures, due };
+    let retry = survey.retry();
+    // The other queue may have surveyed a newer spec meanwhile.
+    if world.services.get(&key).is_some_and(|current| survey.is_of(&current)) {
+        surveys.insert(key, survey);
+    }
+    Ok(retry)
 }

@@ -2,10 +2,10 @@
 
 use std::{fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
-use futures::StreamExt;
-use k8s_openapi::api::core::v1::Node;
+use futures::{StreamExt, future::join_all};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Node};
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     core::DeserializeGuard,
     runtime::watcher::{self, Event},
 };
@@ -17,6 +17,7 @@ use super::{
     group,
     notice::Route,
     world::{World, owners},
+    writer::Kind,
 };
 use crate::api::{Action, Activation, Channel, Command, PartitionedService, names, one_line};
 
@@ -37,23 +38,48 @@ pub async fn run(world: &World) {
     let all = watcher::Config::default().timeout(120);
     let ours = all.clone().labels(&format!("{}={}", names::MANAGED_BY, names::MANAGER));
     tokio::join!(
-        follow(world, &world.packages, &all, |_| {}, |change| wake_users(world, &Tag::Package(change.key))),
-        follow(world, &world.services, &all, |_| {}, |change| on_service(world, &change)),
-        follow(world, &world.circuits, &all, |_| {}, |change| wake_users(world, &Tag::Circuit(change.key))),
-        follow(world, &world.activations, &all, |_| {}, |change| change.both().for_each(|a| on_activation(world, a))),
-        follow(world, &world.commands, &all, |_| {}, |change| on_command(world, &change)),
-        follow(world, &world.pods, &ours, |_| {}, |change| on_pod(world, &change.key)),
-        follow(world, &world.nodes, &all, group::trim_node, |change| on_node(world, &change)),
-        follow(world, &world.accounts, &ours, |_| {}, |change| wake_owners(world, &change)),
-        follow(world, &world.roles, &ours, |_| {}, |change| wake_owners(world, &change)),
-        follow(world, &world.bindings, &ours, |_| {}, |change| wake_owners(world, &change)),
-        follow(world, &world.budgets, &ours, |_| {}, |change| wake_owners(world, &change)),
-        follow(world, &world.addresses, &ours, |_| {}, |change| wake_owners(world, &change)),
+        follow(world, &world.packages, &all, |change| wake_users(world, &Tag::Package(change.key))),
+        follow(world, &world.services, &all, |change| on_service(world, &change)),
+        follow(world, &world.circuits, &all, |change| wake_users(world, &Tag::Circuit(change.key))),
+        follow(world, &world.activations, &all, |change| change.both().for_each(|a| on_activation(world, a))),
+        follow(world, &world.commands, &all, |change| on_command(world, &change)),
+        follow(world, &world.pods, &ours, |change| on_pod(world, &change.key)),
+        follow_in(Api::all(world.client.clone()), (None, 1), &world.nodes, &all, group::trim_node, |change| on_node(
+            world, &change
+        )),
+        follow(world, &world.accounts, &ours, |change| wake_owners(world, &change)),
+        follow(world, &world.roles, &ours, |change| wake_owners(world, &change)),
+        follow(world, &world.bindings, &ours, |change| wake_owners(world, &change)),
+        follow(world, &world.budgets, &ours, |change| wake_owners(world, &change)),
+        follow(world, &world.addresses, &ours, |change| wake_owners(world, &change)),
     );
 }
 
-async fn follow<K>(
+async fn follow<K: Kind + Send + 'static>(
     world: &World,
+    cache: &Cache<K>,
+    config: &watcher::Config,
+    wake: impl Fn(Change<K>),
+) {
+    let scopes = world.settings.scopes();
+    join_all(
+        scopes.iter().map(|scope| {
+            follow_in(api_in(&world.client, *scope), (*scope, scopes.len()), cache, config, |_| {}, &wake)
+        }),
+    )
+    .await;
+}
+
+pub fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    client: &Client,
+    scope: Option<&str>,
+) -> Api<K> {
+    scope.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+async fn follow_in<K>(
+    api: Api<DeserializeGuard<K>>,
+    (scope, watches): (Option<&str>, usize),
     cache: &Cache<K>,
     config: &watcher::Config,
     trim: fn(&mut K),
@@ -61,18 +87,17 @@ async fn follow<K>(
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let api: Api<DeserializeGuard<K>> = Api::all(world.client.clone());
     let (mut events, mut failures) = (pin!(watcher::watcher(api, config.clone())), 0);
     while let Some(event) = events.next().await {
         let (object, exists) = match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => (object, true),
             Ok(Event::Delete(object)) => (object, false),
             Ok(Event::Init) => {
-                cache.list_begins();
+                cache.list_begins(scope);
                 continue;
             }
             Ok(Event::InitDone) => {
-                for gone in cache.list_ends() {
+                for gone in cache.list_ends(scope, watches) {
                     wake(Change { key: Key::of(gone.meta()), before: Some(gone), after: None });
                 }
                 failures = 0;
@@ -126,6 +151,7 @@ fn wake_service(world: &World, service: &PartitionedService) {
 
 fn on_service(world: &World, change: &Change<PartitionedService>) {
     world.survey_queue.wake(change.key.clone());
+    world.lag_queue.wake(change.key.clone());
     world.invalid_queue.wake(change.key.clone());
     for service in change.both() {
         wake_service(world, service);
@@ -149,7 +175,10 @@ fn on_activation(world: &World, activation: &Activation) {
 
 fn on_command(world: &World, change: &Change<Command>) {
     world.command_queue.wake(change.key.clone());
-    for command in change.both().filter(|command| matches!(command.spec.action, Action::Replay | Action::Skip)) {
+    for command in
+        change.both().filter(|command| matches!(command.spec.action, Action::Replay | Action::Skip | Action::Rewind))
+    {
+        world.lag_queue.wake(change.key.beside(&command.spec.service));
         world.wake_group_of(&change.key.beside(&command.spec.service));
     }
 }

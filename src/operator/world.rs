@@ -1,6 +1,6 @@
 //! Everything that the controllers share.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::{
     core::v1::{Node, Pod, Service, ServiceAccount},
@@ -9,21 +9,28 @@ use k8s_openapi::api::{
 };
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings,
+    Settings, build,
     cache::{Cache, GroupKey, Key, Tag},
     group::Turns,
+    lag::Watch,
     notice::{Post, Route},
     queue::Queue,
     survey::Survey,
     web::LinkKey,
 };
-use crate::api::{Activation, Circuit, Command, PartitionedService, ServicePackage, names};
+use crate::{
+    api::{Activation, Circuit, Command, PartitionedService, ServicePackage, names},
+    credentials::Credentials,
+};
 
 pub struct World {
     pub client: Client,
     pub settings: Settings,
+    /// Cancelled once this operator leads and its caches are filled.
+    pub leading: CancellationToken,
 
     pub packages: Cache<ServicePackage>,
     pub services: Cache<PartitionedService>,
@@ -38,8 +45,11 @@ pub struct World {
     pub budgets: Cache<PodDisruptionBudget>,
     pub addresses: Cache<Service>,
 
-    /// By service.
+    /// These three are by service.
     pub surveys: Mutex<BTreeMap<Key, Survey>>,
+    pub lags: Mutex<BTreeMap<Key, Watch>>,
+    /// With the ServiceAccount that they sign in as. They are kept for their tokens.
+    pub credentials: Mutex<BTreeMap<Key, (String, Arc<Credentials>)>>,
     pub posts: Mutex<BTreeMap<Route, Post>>,
     pub link_key: LinkKey,
     pub upgrades: Mutex<Turns>,
@@ -47,6 +57,7 @@ pub struct World {
     pub group_queue: Queue<GroupKey>,
     pub circuit_queue: Queue<Key>,
     pub survey_queue: Queue<Key>,
+    pub lag_queue: Queue<Key>,
     pub invalid_queue: Queue<Key>,
     pub command_queue: Queue<Key>,
     pub notice_queue: Queue<Route>,
@@ -57,6 +68,7 @@ impl World {
         Self {
             client,
             settings,
+            leading: CancellationToken::new(),
             packages: Cache::new(untagged),
             services: Cache::new(service_tags),
             circuits: Cache::new(untagged),
@@ -72,12 +84,15 @@ impl World {
             budgets: Cache::new(untagged),
             addresses: Cache::new(|address| owners(address).map(Tag::Service).collect()),
             surveys: Mutex::default(),
+            lags: Mutex::default(),
+            credentials: Mutex::default(),
             posts: Mutex::default(),
             link_key: LinkKey::default(),
             upgrades: Mutex::default(),
             group_queue: Queue::default(),
             circuit_queue: Queue::default(),
             survey_queue: Queue::default(),
+            lag_queue: Queue::default(),
             invalid_queue: Queue::default(),
             command_queue: Queue::default(),
             notice_queue: Queue::default(),
@@ -101,6 +116,21 @@ impl World {
         ] {
             filled.cancelled().await;
         }
+    }
+
+    /// The service's own: its Secrets, or the ServiceAccount of its pods.
+    pub fn credentials_of(&self, service: &PartitionedService) -> Arc<Credentials> {
+        let key = Key::of(&service.metadata);
+        let package = self.packages.get(&key.beside(&service.spec.package_name));
+        let account = build::account_name(service, package.as_ref().map(|package| &package.spec));
+        let mut all = self.credentials.lock();
+        if let Some((_, kept)) = all.get(&key).filter(|(known, _)| *known == account) {
+            return kept.clone();
+        }
+        let new = Credentials::default().or_secrets_in(&self.client, &key.namespace);
+        let new = Arc::new(new.or_account(&self.client, &key.namespace, account.clone()));
+        all.insert(key, (account, new.clone()));
+        new
     }
 
     pub fn wake_group_of(&self, service: &Key) {

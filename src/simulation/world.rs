@@ -112,7 +112,7 @@ impl World {
         let status = circuit::step(&scenario.circuit, &CircuitStatus::default(), &[], time(0));
         let view = CircuitView::new("", &scenario.circuit, &status);
         let partition = |index: usize| Partition {
-            stored: Checkpoint { position: Some(Position::start()), notes: Notes::default(), claim: None },
+            stored: Checkpoint { read: None, position: Some(Position::start()), notes: Notes::default(), claim: None },
             worker: index % scenario.workers,
             epoch: 1,
             history: Vec::new(),
@@ -260,7 +260,7 @@ impl World {
             let (position, notes) = reader.dispatcher.checkpoint(0);
             partition.history.push(Fact::Checkpointed { sequence: position.sequence, epoch: reader.epoch });
             let notes = serde_json::from_value(serde_json::json!(notes)).unwrap();
-            partition.stored = Checkpoint { position: Some(position), notes, claim: Some(claim) };
+            partition.stored = Checkpoint { read: None, position: Some(position), notes, claim: Some(claim) };
         }
         admitted
     }

@@ -28,6 +28,8 @@ pub struct Checkpoint {
     pub notes: Notes,
     /// `None` if another client wrote it last.
     pub claim: Option<Claim>,
+    /// The sequence number of the last event read, if that is beyond the position.
+    pub read: Option<i64>,
 }
 
 fn unreadable(name: &str, what: &str) -> Problem {
@@ -60,7 +62,7 @@ impl Checkpoint {
             (Some(_), Some(owner), Some(epoch)) => Some(Claim { owner: one_line(owner), epoch }),
             _ => return Err(unreadable(name, "has lost its owner or epoch; repair or delete the blob")),
         };
-        Ok(Self { position, notes: Notes::default(), claim })
+        Ok(Self { position, notes: Notes::default(), claim, read: number("penstockread").ok().flatten() })
     }
 
     /// Fails unless `claim` may replace this checkpoint's.
@@ -93,6 +95,7 @@ fn encode(position: &Position, notes: &Notes, claim: &Claim) -> (Metadata, Strin
         ("penstockowner", Some(claim.owner.clone())),
         ("penstockepoch", Some(claim.epoch.to_string())),
         ("penstockenqueued", position.enqueued.map(|time| time.to_string())),
+        ("penstockread", notes.reach.as_ref().map(|(last, _)| last.to_string())),
     ];
     let metadata = metadata.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
     (metadata, if *notes == Notes::default() { String::new() } else { serde_json::json!(notes).to_string() })
@@ -130,6 +133,27 @@ pub async fn get(store: &Store, path: &str, partition: &str) -> Result<Option<Ch
     Ok(read(store, &format!("{path}/checkpoint/{partition}")).await?.map(|(checkpoint, _)| checkpoint))
 }
 
+/// The checkpoint that a reader would resume from.
+pub async fn find(store: &Store, source: &Source, partition: &str) -> Result<Option<Checkpoint>, Problem> {
+    match get(store, &source.path(), partition).await? {
+        None => in_other_spellings(store, source, partition).await,
+        found => Ok(found),
+    }
+}
+
+/// Go, Java and Rust clients keep the case of the names, and KEDA that of all but the group.
+async fn in_other_spellings(store: &Store, source: &Source, partition: &str) -> Result<Option<Checkpoint>, Problem> {
+    let keda = Source { consumer_group: source.consumer_group.to_lowercase(), ..source.clone() };
+    let mut paths = vec![source.path_as_written(), keda.path_as_written()];
+    paths.dedup();
+    for path in paths.into_iter().filter(|path| *path != source.path()) {
+        if let Some(checkpoint) = get(store, &path, partition).await? {
+            return Ok(Some(checkpoint));
+        }
+    }
+    Ok(None)
+}
+
 /// One reader's hold on the checkpoint of one hub partition.
 #[derive(Clone)]
 pub struct Holder {
@@ -158,7 +182,7 @@ impl Holder {
         for _ in 0..CONFLICTS {
             let found = match self.refresh(store, take_over_from).await? {
                 Some(checkpoint) => Some(checkpoint),
-                None => self.read_other_spellings(store).await?,
+                None => in_other_spellings(store, &self.source, &self.partition).await?,
             };
             let (position, notes) = match found {
                 Some(Checkpoint { position: Some(position), notes, .. }) => (position, notes),
@@ -169,19 +193,6 @@ impl Holder {
             }
         }
         Err(self.contended())
-    }
-
-    /// Go, Java and Rust clients keep the case of the names, and KEDA that of all but the group.
-    async fn read_other_spellings(&self, store: &Store) -> Result<Option<Checkpoint>, Problem> {
-        let keda = Source { consumer_group: self.source.consumer_group.to_lowercase(), ..self.source.clone() };
-        let mut paths = vec![self.source.path_as_written(), keda.path_as_written()];
-        paths.dedup();
-        for path in paths.into_iter().filter(|path| *path != self.source.path()) {
-            if let Some(checkpoint) = get(store, &path, &self.partition).await? {
-                return Ok(Some(checkpoint));
-            }
-        }
-        Ok(None)
     }
 
     /// Reads the checkpoint again, and fails if it is no longer this reader's to write.

@@ -3,6 +3,7 @@
 pub mod checkpoint;
 pub mod dead_letter;
 mod folder;
+pub mod origin;
 
 use std::collections::BTreeMap;
 

@@ -9,6 +9,7 @@ use tracing::warn;
 use super::{
     mark::{self, Mark, Rank},
     records::{Record, Splitter},
+    resume::Backlog,
 };
 use crate::{
     api::{BlobInput, Problem, Reason, one_line},
@@ -74,10 +75,18 @@ impl Blobs {
         Ok(())
     }
 
-    pub async fn count_after(&self, position: &Position) -> Result<i64, Problem> {
-        let (from, mut count) = (Mark::parse(&position.offset)?, 0);
-        self.each(|blob| count += i64::from(mark::rank(&blob) > from.rank)).await?;
-        Ok(count)
+    /// A blob that is not read to its end counts as one event.
+    pub async fn backlog(&self, position: &Position) -> Result<Backlog, Problem> {
+        let (from, mut backlog) = (Mark::parse(&position.offset)?, Backlog::default());
+        self.each(|blob| {
+            if mark::rank(&blob) > from.rank || !from.ended && mark::rank(&blob) == from.rank {
+                let time = Timestamp::from_second(blob.modified).ok();
+                backlog.oldest = backlog.oldest.into_iter().chain(time).min();
+                (backlog.events, backlog.newest) = (backlog.events + 1, backlog.newest.max(time));
+            }
+        })
+        .await?;
+        Ok(Backlog { last: position.sequence.saturating_add(backlog.events), ..backlog })
     }
 
     /// Whether the blobs from the position to the offset `reach` are as they were when that was read.
@@ -218,9 +227,7 @@ impl Walk<'_> {
             offset: self.mark.offset(),
             enqueued: Timestamp::from_second(*modified).unwrap_or_default(),
             body: bytes,
-            system_properties: [("blob".to_owned(), json!(name)), ("line".to_owned(), json!(line))]
-                .into_iter()
-                .collect(),
+            system_properties: [("blob", json!(name)), ("line", json!(line))].into_iter().collect(),
             fault: fault.map(|fault| format!("blob {}, line {line}: {fault}", one_line(name))),
             ..Event::default()
         }

@@ -4,16 +4,15 @@ mod blobs;
 mod mark;
 mod records;
 pub mod resume;
-
-use std::pin::pin;
+pub mod seek;
 
 pub use blobs::{Blobs, Step};
-use futures::StreamExt;
+use jiff::Timestamp;
 pub use mark::record_id;
 
 use crate::{
     api::{Input, Problem, Reason, StartAt},
-    azure::{Hub, Start},
+    azure::{Hub, HubInfo, Start},
     credentials::Credentials,
     delivery::Notes,
     event::{Event, Position},
@@ -34,7 +33,7 @@ impl Upstream {
             return Ok((Self::Hub(Box::new(hub)), Source::new(&access, spec)));
         }
         let spec = input.blobs.as_ref().ok_or_else(|| Reason::InvalidSpec.because("write eventHub or blobs"))?;
-        let container = credentials.container(&spec.connection_secret_ref, &spec.container).await?;
+        let container = credentials.container(&spec.account, &spec.container).await?;
         let source = Source {
             namespace: container.host.clone(),
             hub: spec.container.clone(),
@@ -43,10 +42,12 @@ impl Upstream {
         Ok((Self::Blobs(Box::new(Blobs::new(container, spec))), source))
     }
 
-    pub async fn partitions(&self) -> Result<Vec<String>, Problem> {
+    pub async fn info(&self) -> Result<HubInfo, Problem> {
         match self {
-            Self::Hub(hub) => Ok(hub.info().await?.partitions),
-            Self::Blobs(blobs) => blobs.horizon().await.map(|_| vec!["0".to_owned()]),
+            Self::Hub(hub) => hub.info().await,
+            Self::Blobs(blobs) => {
+                blobs.horizon().await.map(|_| HubInfo { partitions: vec!["0".to_owned()], created: None })
+            }
         }
     }
 
@@ -72,18 +73,16 @@ impl Upstream {
         }
     }
 
-    /// The events beyond the position. A blob counts as one.
-    pub async fn backlog(&self, id: &str, position: &Position) -> Result<i64, Problem> {
+    pub async fn backlog(
+        &self,
+        id: &str,
+        start_at: StartAt,
+        position: &Position,
+        created: Option<Timestamp>,
+    ) -> Result<resume::Backlog, Problem> {
         match self {
-            Self::Hub(hub) => {
-                let partition = hub.partition(id).await?;
-                Ok(partition
-                    .last
-                    .sequence
-                    .saturating_sub(position.sequence.max(partition.first.saturating_sub(1)))
-                    .max(0))
-            }
-            Self::Blobs(blobs) => blobs.count_after(position).await,
+            Self::Hub(hub) => Ok(resume::backlog(start_at, position, &hub.partition(id).await?, created)),
+            Self::Blobs(blobs) => blobs.backlog(position).await,
         }
     }
 
@@ -98,10 +97,8 @@ impl Upstream {
         match self {
             Self::Hub(hub) if hub.partition(id).await?.first > sequence => Ok(None),
             Self::Hub(hub) => {
-                let before = Position { sequence: sequence.saturating_sub(1), offset: String::new(), enqueued: None };
-                let link = hub.attach(id, Start::After(&before), epoch, 1).await?;
-                let first = pin!(link.events()).next().await.transpose()?;
-                Ok(first.filter(|event| event.sequence == sequence))
+                let first = hub.peek(id, Start::After(&Position::before(sequence)), Some(epoch)).await?;
+                Ok(Some(first).filter(|event| event.sequence == sequence))
             }
             Self::Blobs(blobs) => {
                 let mut walk = blobs.walk(position, None)?;

@@ -10,7 +10,7 @@ use crate::{
 
 pub fn start(start_at: StartAt, position: &Position) -> Start<'_> {
     match start_at {
-        StartAt::Time(time) if position.is_start() => Start::At(time),
+        StartAt::Time(time) if position.is_start() => Start::At(position.enqueued.unwrap_or(time)),
         _ => Start::After(position),
     }
 }
@@ -27,7 +27,7 @@ pub fn tail(start_at: StartAt, position: &Position, partition: &PartitionInfo) -
 /// Fails if reading on from `position` would skip events. A position beyond the hub's last figure is not a fault:
 /// those figures lag, and the hub itself refuses a position that it does not have.
 pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option<Timestamp>) -> Result<(), Problem> {
-    if position.enqueued.zip(hub_created).is_some_and(|(enqueued, created)| enqueued < created) {
+    if is_from_another_hub(position, hub_created) {
         return Err(Reason::PositionLost.because("the hub was made again after the checkpoint"));
     }
     if !position.is_start() && partition.first > position.sequence + 1 {
@@ -35,6 +35,43 @@ pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option
         return Err(Reason::PositionLost.because(format!("events from {first} on expired before they were read")));
     }
     Ok(())
+}
+
+pub fn is_from_another_hub(position: &Position, hub_created: Option<Timestamp>) -> bool {
+    position.enqueued.zip(hub_created).is_some_and(|(enqueued, created)| enqueued < created)
+}
+
+/// What lies beyond a position.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Backlog {
+    pub events: i64,
+    /// The sequence number of the newest event.
+    pub last: i64,
+    pub newest: Option<Timestamp>,
+    /// When the first of them arrived, where that can be told without reading it.
+    pub oldest: Option<Timestamp>,
+    /// Once events have begun to expire: how many more can before one is unread. Below zero, so many were.
+    pub headroom: Option<i64>,
+    pub lost: Option<Problem>,
+}
+
+pub fn backlog(
+    start_at: StartAt,
+    position: &Position,
+    partition: &PartitionInfo,
+    hub_created: Option<Timestamp>,
+) -> Backlog {
+    let passed = if is_from_another_hub(position, hub_created) { -1 } else { position.sequence };
+    let expired = partition.first.saturating_sub(1);
+    let events = tail(start_at, position, partition).saturating_sub(passed.max(expired)).max(0);
+    Backlog {
+        events,
+        last: partition.last.sequence,
+        newest: partition.last.enqueued,
+        oldest: if events == 1 { partition.last.enqueued } else { position.enqueued.filter(|_| position.is_start()) },
+        headroom: (expired >= 0 && passed >= 0).then(|| passed - expired),
+        lost: check(position, partition, hub_created).err(),
+    }
 }
 
 /// At the start there is no sequence number to compare, but a checkpoint may know when its first event came.
@@ -68,6 +105,24 @@ mod tests {
         assert_eq!(tail(StartAt::Earliest, &start, &holding(10, 9)), -1);
         assert_eq!(tail(StartAt::Time(at(101)), &start, &holding(5, 9)), -1);
         assert_eq!(tail(StartAt::Time(at(101)), &after(6), &holding(5, 9)), 9);
+    }
+
+    #[test]
+    fn lag_counts_only_events_that_are_there_to_read() {
+        let lag = |position: &Position, partition: PartitionInfo, created| {
+            let Backlog { events, headroom, lost, .. } =
+                backlog(StartAt::Earliest, position, &partition, Some(at(created)));
+            (events, headroom, lost.is_some())
+        };
+        let never_written = PartitionInfo { first: -1, last: Position::start(), is_empty: true };
+        assert_eq!(lag(&Position::start(), never_written, 0), (0, None, false));
+        assert_eq!(lag(&Position::start(), holding(0, 9), 0), (10, None, false));
+        assert_eq!(lag(&Position::start(), holding(5, 9), 0), (5, None, false));
+        assert_eq!(lag(&after(6), holding(5, 9), 0), (3, Some(2), false));
+        assert_eq!(lag(&after(12), holding(0, 9), 0), (0, None, false), "the hub's figures are behind");
+        assert_eq!(lag(&after(2), holding(5, 9), 0), (5, Some(-2), true), "two have expired");
+        assert_eq!(lag(&after(2), holding(10, 9), 0), (0, Some(-7), true), "all have expired");
+        assert_eq!(lag(&after(12), holding(0, 9), 101), (10, None, true), "the hub was made again");
     }
 
     #[test]

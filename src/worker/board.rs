@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::metrics::Meters;
 use crate::{
     api::{CircuitState, EventTimeStatus, FailureRecord, HubPartition, Problem, Reason, RuleCounts},
     circuit::{Breaker, Mode},
@@ -37,6 +38,12 @@ pub struct ReaderState {
     pub watermark: Option<Timestamp>,
     /// A call has succeeded, or there was nothing to deliver.
     pub settled: bool,
+}
+
+impl ReaderState {
+    pub fn stall(&self, part: usize) -> Option<&Problem> {
+        self.delivery.as_ref().filter(|_| part == self.stalled_part).or(self.intake[part].as_ref())
+    }
 }
 
 #[derive(Default)]
@@ -95,6 +102,7 @@ impl State {
 pub struct Board {
     pub state: Mutex<State>,
     pub changed: Notify,
+    pub meters: Meters,
 }
 
 /// One reader's place at the board.

@@ -34,7 +34,8 @@ pub async fn run(client: Client, name: &str, metrics: Option<std::net::SocketAdd
         let Some(earlier) = first.and_then(|report| report.ok()?.clone()) else { return };
         info!(activation = name, "started");
         let (reports, written) = watch::channel(earlier);
-        let credentials = Arc::new(Credentials::from_cluster(Api::default_namespaced(client)));
+        let credentials =
+            Arc::new(Credentials::default().or_secrets_in(&client, client.default_namespace()).or_token_file());
         let supervisor = Supervisor::new(credentials, false, metrics).run(assignments, reports, shutdown.clone());
         tokio::join!(supervisor, report(&api, name, written));
     };

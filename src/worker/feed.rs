@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
@@ -36,6 +36,8 @@ const LONG_QUIET: Duration = Duration::from_secs(30);
 const EAGER_CHECK: Duration = Duration::from_millis(500);
 /// Allows for a hub whose clock is behind ours, and for figures that lag.
 const SKEW: Duration = Duration::from_secs(1);
+/// An eager link that nothing is taken from for this long is closed, before large events can fill it.
+const HELD_UP: Duration = Duration::from_secs(2);
 /// Of bodies between the feed and the pump.
 const BUFFER_BYTES: usize = 1 << 20;
 
@@ -54,6 +56,8 @@ pub struct Feed {
     pub holder: Holder,
     /// After the last event received.
     pub position: Position,
+    /// That event, while the link is closed before it is passed on.
+    pub unsent: Option<Event>,
     /// How far the checkpoint's notes go.
     pub reach: Option<(i64, String)>,
     pub sender: mpsc::Sender<Item>,
@@ -64,7 +68,8 @@ pub struct Feed {
 impl Feed {
     /// Ends when the pump does, or with a problem that reattaching cannot cure.
     pub async fn run(mut self, mut upstream: Upstream) -> Option<Problem> {
-        let (pump, mut backoff, mut prefetch) = (self.sender.clone(), Backoff::default(), Prefetch::default());
+        let (pump, mut backoff) = (self.sender.clone(), Backoff::default());
+        let mut prefetch = Prefetch::new(self.reader.job.delivery.max_buffered_bytes);
         let buffer = Arc::new(Semaphore::new(BUFFER_BYTES));
         loop {
             let before = self.position.sequence;
@@ -80,6 +85,13 @@ impl Feed {
             };
             upstream.close().await;
             let problem = ended?;
+            if let Some(event) = self.unsent.take() {
+                let room = room(&buffer, &event);
+                tokio::select! {
+                    room = room => self.send(Item::Event(event, room)).await,
+                    () = pump.closed() => return None,
+                }
+            }
             if problem.as_ref().is_some_and(|problem| matches!(problem.reason, Reason::PositionLost | Reason::Starting))
             {
                 return problem;
@@ -131,35 +143,39 @@ impl Feed {
         resume::check(&self.position, &partition, created)?;
         self.send(Item::Tail(resume::tail(start_at, &self.position, &partition), asked - SKEW)).await;
 
-        let link = hub.attach(id, resume::start(start_at, &self.position), grant.epoch, prefetch.count()).await?;
+        let link = hub.attach(id, resume::start(start_at, &self.position), Some(grant.epoch), prefetch.count()).await?;
         let mut events = pin!(link.events());
         let (mut patience, mut confirmed, mut owed) = (FIRST_CHECK, false, false);
         loop {
             let next = tokio::select! {
                 biased;
-                event = events.next() => Some(event.unwrap_or_else(|| Err(Reason::HubUnreachable.because("the link ended")))?),
-                () = quiet(patience, (!owed).then_some(&mut self.due)) => None,
+                event = events.next() => Some(event.unwrap_or_else(|| Err(Reason::HubUnreachable.because("the link ended")))),
+                () = quiet(patience.min(hub.time_left()), (!owed).then_some(&mut self.due)) => None,
             };
-            if let Some(event) = next {
+            // Whatever has come is read again on the new connection.
+            if hub.time_left().is_zero() {
+                return Ok(());
+            }
+            if let Some(mut event) = next.transpose()? {
                 if event.sequence <= self.position.sequence {
                     continue;
                 }
                 resume::check_first(&self.position, &event)?;
                 // A gap is either retention overtaking the reader, or compaction, which loses nothing.
                 if event.sequence > self.position.sequence + 1 && !self.position.is_start() {
-                    if hub.is_old() {
-                        return Ok(());
-                    }
                     resume::check(&self.position, &hub.partition(id).await?, created)?;
                 }
-                let size = event.body.len();
-                self.pass_on(event, buffer).await;
-                if prefetch.observe(size) {
+                (self.position, event.part) = (event.position(), self.part);
+                if prefetch.observe(event.body.len()) {
+                    self.unsent = Some(event);
+                    return Ok(());
+                }
+                self.unsent = self.pass_on(event, buffer, prefetch.is_eager().then_some(HELD_UP)).await;
+                if self.unsent.is_some() {
+                    prefetch.retreat();
                     return Ok(());
                 }
                 (patience, owed) = (QUIET, false);
-            } else if hub.is_old() {
-                return Ok(());
             } else {
                 let asked = Timestamp::now();
                 let tail = resume::tail(start_at, &self.position, &hub.partition(id).await?);
@@ -180,7 +196,10 @@ impl Feed {
         let (reader, mut walk) = (self.reader.clone(), blobs.walk(&self.position, self.reach.clone())?);
         loop {
             match walk.next().await? {
-                Step::Record(event) => self.pass_on(*event, buffer).await,
+                Step::Record(mut event) => {
+                    (self.position, event.part) = (event.position(), self.part);
+                    self.pass_on(*event, buffer, None).await;
+                }
                 // A container has no epochs, so only the checkpoint can stop a stale reader.
                 Step::Listed => {
                     let verified = async { self.holder.refresh(&reader.store().await?, None).await };
@@ -196,16 +215,29 @@ impl Feed {
         }
     }
 
-    async fn pass_on(&mut self, mut event: Event, buffer: &Arc<Semaphore>) {
-        (self.position, event.part) = (event.position(), self.part);
-        let permit = buffer.clone().acquire_many_owned(event.body.len().min(BUFFER_BYTES) as u32).await.ok();
-        self.send(Item::Event(event, permit)).await;
+    /// Gives the event back if the pump has no room for it within `patience`.
+    async fn pass_on(&self, event: Event, buffer: &Arc<Semaphore>, patience: Option<Duration>) -> Option<Event> {
+        let room = room(buffer, &event);
+        tokio::select! {
+            biased;
+            (room, slot) = async { (room.await, self.sender.reserve().await) } => {
+                if let Ok(slot) = slot {
+                    slot.send(Item::Event(event, room));
+                }
+                None
+            }
+            () = async { clock::sleep_until(patience.map(|wait| Instant::now() + wait)).await } => Some(event),
+        }
     }
 
     async fn send(&self, item: Item) {
         // If the pump has gone, `run` notices.
         let _ = self.sender.send(item).await;
     }
+}
+
+fn room(buffer: &Arc<Semaphore>, event: &Event) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
+    buffer.clone().acquire_many_owned(event.body.len().min(BUFFER_BYTES) as u32).map(Result::ok)
 }
 
 /// Ends after `patience`, or sooner if a check would then release a held event.

@@ -17,15 +17,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    cloudevents,
+    metrics::Meter,
     presence::{Presence, Subject},
+    protocol::{self, Answer},
 };
 use crate::{
-    api::{Endpoint, Span, one_line},
+    api::{Endpoint, Protocol, Span},
     delivery::{CallError, Outcome},
 };
 
-const MAX_ANSWER: usize = 16 << 10;
+/// How much of an answer is read: to quote it, or where it has to be understood.
+const QUOTED: usize = 16 << 10;
+const UNDERSTOOD: usize = 2 << 20;
 /// Shorter than the keep-alive of common servers, whose closing of an idle connection would look like a crash.
 const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 /// A dying process may still accept a connection. Without this pause the next event would take the blame.
@@ -39,6 +42,7 @@ pub struct Handler {
     pub endpoint: Endpoint,
     /// What the handler has been told that it hosts, if it wants to be told.
     pub presence: Option<Presence>,
+    pub meter: Meter,
     gate: Gate,
     /// The queue in which a probe's calls wait, so that hub partitions take turns.
     probe_turn: Mutex<()>,
@@ -52,19 +56,19 @@ pub struct Manner {
 }
 
 impl Handler {
-    pub fn new(endpoint: &Endpoint, gate: Gate) -> Self {
+    pub fn new(endpoint: &Endpoint, gate: Gate, meter: Meter) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let mut builder = Client::builder(TokioExecutor::new());
         let client = builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector);
         let presence = endpoint.lifecycle_path.as_ref().map(|_| Presence::new(endpoint.port));
-        Self { client, endpoint: endpoint.clone(), presence, gate, probe_turn: Mutex::new(()) }
+        Self { client, endpoint: endpoint.clone(), presence, meter, gate, probe_turn: Mutex::new(()) }
     }
 
     /// Returns `None` if `stop` came before the call's turn. A call that has begun is seen through.
     pub async fn call(
         &self,
-        body: Vec<u8>,
+        request: protocol::Request,
         manner: Manner,
         subjects: &[Subject],
         stop: &CancellationToken,
@@ -80,7 +84,9 @@ impl Handler {
         if self.presence.as_ref().is_some_and(|presence| !subjects.iter().all(|subject| presence.is_open(subject))) {
             return Some(Outcome::NotListening);
         }
-        let outcome = self.post(&self.endpoint.path, cloudevents::CONTENT_TYPE, body, manner.timeout).await;
+        let (events, start) = (request.events, Instant::now());
+        let outcome = self.post(&self.endpoint.path, request, manner.timeout).await;
+        self.meter.call(&outcome, events, start.elapsed());
         if let (Some(presence), Outcome::Lost(_) | Outcome::NotListening) = (&self.presence, &outcome) {
             presence.doubt();
         }
@@ -90,13 +96,19 @@ impl Handler {
         Some(outcome)
     }
 
-    pub async fn post(&self, path: &str, content_type: &str, body: Vec<u8>, timeout: Span) -> Outcome {
+    pub async fn post(&self, path: &str, request: protocol::Request, timeout: Span) -> Outcome {
+        let protocol::Request { content_type, body, trace, events } = request;
         let error = |message: String| CallError { status: None, message };
         let late = || Outcome::Failed(error(format!("no answer within {timeout}")));
         let lost = || Outcome::Lost(error("the connection ended in mid-call".to_owned()));
         let deadline = Instant::now() + timeout.get();
-        let request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))
+        let mut request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))
             .header(header::CONTENT_TYPE, content_type);
+        if let Some(trace) = trace {
+            request = trace.state.into_iter().fold(request.header("traceparent", trace.parent), |request, state| {
+                request.header("tracestate", state)
+            });
+        }
         let Ok(request) = request.body(Full::from(body)) else { return Outcome::NotListening };
         let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
             Ok(Ok(response)) => response.into_parts(),
@@ -107,22 +119,25 @@ impl Handler {
             Ok(Err(_)) => return lost(),
             Err(_) => return late(),
         };
-        let mut text = Vec::new();
-        match timeout_at(deadline, read_start(body, &mut text)).await {
+        let is_plain = self.endpoint.dialect.protocol == Protocol::CloudEvents || !head.status.is_success();
+        let (mut text, limit) = (Vec::new(), if is_plain { QUOTED } else { UNDERSTOOD });
+        match timeout_at(deadline, read_start(body, &mut text, limit)).await {
             // A handler may send its status before it has done the work.
             Err(_) if head.status.is_success() => late(),
             Ok(Err(_)) if head.status.is_success() => lost(),
             _ => {
                 let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
-                let wait = asked.and_then(|value| retry_after(value, Timestamp::now()));
-                Outcome::of_answer(head.status.as_u16(), one_line(&String::from_utf8_lossy(&text)), wait)
+                let retry_after = asked.and_then(|value| retry_after(value, Timestamp::now()));
+                let answer =
+                    Answer { status: head.status.as_u16(), cut_short: text.len() >= limit, body: text, retry_after };
+                protocol::outcome(&self.endpoint, events, &answer)
             }
         }
     }
 }
 
-async fn read_start(mut body: Incoming, text: &mut Vec<u8>) -> Result<(), hyper::Error> {
-    while text.len() < MAX_ANSWER
+async fn read_start(mut body: Incoming, text: &mut Vec<u8>, limit: usize) -> Result<(), hyper::Error> {
+    while text.len() < limit
         && let Some(frame) = body.frame().await
     {
         text.extend(frame?.data_ref().into_iter().flatten());

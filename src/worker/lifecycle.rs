@@ -15,6 +15,7 @@ use super::{
     board::Board,
     handler::Handler,
     presence::{Presence, Subject},
+    protocol::Request,
 };
 use crate::{
     api::{Grant, HostedService, Problem, Reason, ServiceReport, Span},
@@ -197,6 +198,6 @@ impl Caller {
             body["epoch"] = json!(grant.epoch);
         }
         let path = self.handler.endpoint.lifecycle_path.as_deref().unwrap_or_default();
-        self.handler.post(path, "application/json", body.to_string().into(), timeout).await
+        self.handler.post(path, Request::json(&body), timeout).await
     }
 }

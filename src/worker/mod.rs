@@ -4,7 +4,6 @@
 //! checkpoints, then runs a [`feed`] from each into a [`pump`], which does what the rules of [`crate::delivery`] say.
 
 mod board;
-mod cloudevents;
 pub mod cluster;
 mod feed;
 mod handler;
@@ -13,6 +12,7 @@ mod lifecycle;
 mod metrics;
 mod prefetch;
 mod presence;
+mod protocol;
 mod pump;
 mod reader;
 mod replay;

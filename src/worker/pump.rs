@@ -16,9 +16,9 @@ use tracing::{info, warn};
 
 use super::{
     board::Progress,
-    cloudevents::{self, Envelope},
     feed::Item,
     handler::Manner,
+    protocol::{self, Envelope},
     reader::{Fault, Reader, is_superseded},
     saver::{Retrying, Saver, Snapshot},
 };
@@ -70,14 +70,14 @@ impl<'a> Pump<'a> {
     pub fn new(reader: &'a Reader, taps: Vec<Tap>, dispatcher: Dispatcher) -> Self {
         let (job, interval) = (&reader.job, reader.job.checkpoints.interval.get());
         let saver = |(part, tap): (usize, &Tap)| Saver::new(tap.holder.clone(), dispatcher.checkpoint(part), interval);
+        let savers: Vec<_> = taps.iter().enumerate().map(saver).collect();
+        let envelope = |(part, tap): (usize, &Tap)| {
+            Envelope::new(&tap.source, &job.parts[part].grant.hub_partition, savers[part].saved.1.rewound.clone())
+        };
         Self {
             reader,
-            envelopes: taps
-                .iter()
-                .zip(&job.parts)
-                .map(|(tap, part)| Envelope::new(&tap.source, &part.grant.hub_partition))
-                .collect(),
-            savers: taps.iter().enumerate().map(saver).collect(),
+            envelopes: taps.iter().enumerate().map(envelope).collect(),
+            savers,
             taps,
             dispatcher,
             work: FuturesUnordered::new(),
@@ -209,10 +209,10 @@ impl<'a> Pump<'a> {
     fn start_calls(&mut self, now: Instant) {
         let reader = self.reader;
         for call in self.dispatcher.next_calls(now) {
-            let body = cloudevents::batch(&self.envelopes, &call.events, None);
+            let request = protocol::request(&reader.handler.endpoint, &self.envelopes, &call.events);
             let probe = reader.job.mode != Mode::Run;
             let manner = Manner { timeout: reader.job.delivery.timeout, alone: call.alone, probe };
-            let outcome = reader.handler.call(body, manner, &reader.job.subjects, &reader.stop);
+            let outcome = reader.handler.call(request, manner, &reader.job.subjects, &reader.stop);
             self.work.push(outcome.map(move |outcome| Ended::Call(call.lane, outcome)).boxed());
             self.calls += 1;
         }
@@ -229,6 +229,7 @@ impl<'a> Pump<'a> {
             (DeadLetter::new(&reader.job.owner, source, place, condemned, Timestamp::now()), source.path());
         let write = async move {
             Shelf::new(&reader.store().await?, &path).put(&letter).await?;
+            reader.handler.meter.dead_letter(letter.cause);
             warn!(sequence = letter.sequence_number, cause = ?letter.cause, "dead-lettered an event");
             Ok(())
         };

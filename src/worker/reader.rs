@@ -21,7 +21,7 @@ use super::{
     spill::Files,
 };
 use crate::{
-    api::{OnPositionLost, Problem, Reason},
+    api::{OnPositionLost, Problem, Reason, StartAt},
     circuit::Mode,
     credentials::Credentials,
     delivery::{Dispatcher, Notes, Resume},
@@ -29,6 +29,7 @@ use crate::{
     store::{
         Source, Store,
         checkpoint::{Claim, Holder},
+        origin,
     },
     upstream::Upstream,
 };
@@ -87,7 +88,9 @@ impl Reader {
                         resets.insert(part);
                         "; going on from the oldest event, as onPositionLost says"
                     }
-                    OnPositionLost::Stall => "; to go on from the oldest event, set the input's onPositionLost: Skip",
+                    OnPositionLost::Stall => {
+                        "; choose where to go on with penstock rewind, or set the input's onPositionLost: Skip"
+                    }
                 };
             }
             self.seat.intake(part, Some(problem));
@@ -113,7 +116,10 @@ impl Reader {
         let (id, claim) = (&grant.hub_partition.id, Claim { owner: self.job.owner.clone(), epoch: grant.epoch });
         let mut holder = Holder::new(source.clone(), id, claim);
         let claimed = async {
-            let (start, store) = (upstream.first_position(id, input.start_at).await?, self.store().await?);
+            let store = self.store().await?;
+            let is_new =
+                input.start_at.skips_history() && !original_partitions(&store, &source, &upstream).await?.contains(id);
+            let start = upstream.first_position(id, if is_new { StartAt::Earliest } else { input.start_at }).await?;
             let (mut position, notes) =
                 holder.claim(&store, self.job.checkpoints.take_over_from.as_deref(), start).await?;
             if reset {
@@ -150,6 +156,7 @@ impl Reader {
                 source: source.clone(),
                 holder: holder.clone(),
                 position,
+                unsent: None,
                 reach,
                 sender,
                 due: follow,
@@ -159,7 +166,11 @@ impl Reader {
             resumes.push(resume);
         }
         let probe = if let Mode::Probe { allowance, .. } = job.mode { Some(allowance) } else { None };
-        let mut dispatcher = Dispatcher::new(&job.delivery, resumes, probe);
+        let mut rules = job.delivery.clone();
+        if !self.handler.endpoint.dialect.is_batched() {
+            rules.max_batch_size = 1;
+        }
+        let mut dispatcher = Dispatcher::new(&rules, resumes, probe);
         if let Some(rules) = &job.event_time {
             dispatcher.order_by(rules, Box::<Files>::default());
         }
@@ -180,5 +191,12 @@ impl Reader {
     /// After a failure the Secret is read again: its key may have been rotated.
     pub fn noting_failure<T>(&self, result: Result<T, Problem>) -> Result<T, Problem> {
         result.inspect_err(|_| *self.store.lock() = None)
+    }
+}
+
+async fn original_partitions(store: &Store, source: &Source, upstream: &Upstream) -> Result<Vec<String>, Problem> {
+    match origin::read(store, source).await? {
+        Some(recorded) => Ok(recorded),
+        None => origin::record(store, source, upstream.info().await?.partitions).await,
     }
 }

@@ -8,14 +8,14 @@ use tracing::info;
 
 use super::{
     board::Board,
-    cloudevents::{self, Envelope},
     handler::{Handler, Manner},
     presence::Subject,
+    protocol::{self, Envelope},
 };
 use crate::{
     api::{Grant, HostedService, LetterResult, Problem, Processing, Reason, Replay, ReplayReport},
     credentials::Credentials,
-    delivery::Outcome,
+    delivery::{Again, Outcome},
     store::dead_letter::{DeadLetter, Shelf},
 };
 
@@ -122,16 +122,14 @@ impl Run {
         let store = self.credentials.store(&self.processing.checkpoints).await?;
         let shelf = Shelf::new(&store, &source.source);
         let letter = DeadLetter::parse(&shelf.text(&place.id, name).await?)?;
-        let body = cloudevents::batch(
-            &[Envelope::new(&letter.source(), place)],
-            &[letter.into_event()?],
-            Some(&self.order.id),
-        );
+        let again = Again { id: self.order.id.clone(), through: i64::MAX, until: None };
+        let envelope = Envelope::new(&letter.source(), place, Some(again));
+        let request = protocol::request(&self.handler.endpoint, &[envelope], &[letter.into_event()?]);
         // It may be an event that kills the handler, and no other should take the blame.
         let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false };
         match self
             .handler
-            .call(body, manner, std::slice::from_ref(&self.subject), &self.stop)
+            .call(request, manner, std::slice::from_ref(&self.subject), &self.stop)
             .await
             .ok_or_else(stopping)?
         {

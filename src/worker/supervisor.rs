@@ -75,8 +75,12 @@ impl Supervisor {
             credentials,
             alone,
             assignment: Assignment::default(),
-            _metrics: metrics
-                .map(|address| AbortOnDropHandle::new(tokio::spawn(metrics::serve(address, board.clone())))),
+            _metrics: metrics.map(|address| {
+                let board = board.clone();
+                AbortOnDropHandle::new(tokio::spawn(crate::metrics::serve(address, move |to| {
+                    metrics::collect(&board, to)
+                })))
+            }),
             board,
             jobs: BTreeMap::new(),
             readers: JoinSet::new(),
@@ -153,7 +157,10 @@ impl Supervisor {
                 endpoint.as_ref().filter(|e| self.handlers.get(&service.name).is_none_or(|known| known.endpoint != **e))
             {
                 let gate = self.gates.entry(endpoint.code_package.clone()).or_default().clone();
-                self.handlers.insert(service.name.clone(), Arc::new(Handler::new(endpoint, gate)));
+                self.handlers.insert(
+                    service.name.clone(),
+                    Arc::new(Handler::new(endpoint, gate, self.board.meters.of(&service.name))),
+                );
             }
             if let Some(view) = service.processing.as_ref().map(|processing| &processing.circuit) {
                 let (_, services) = circuits.entry(&view.name).or_insert((view, BTreeMap::new()));
@@ -302,12 +309,11 @@ impl Supervisor {
         }
         for ((id, reader), (job, _)) in state.readers.iter().zip(self.jobs.values()) {
             let leaving = || ServiceReport { name: id.service.clone(), ..ServiceReport::default() };
-            let reports =
-                job.parts.iter().zip(&reader.intake).enumerate().map(|(index, (part, intake))| ReaderReport {
-                    grant: part.grant.clone(),
-                    settled: reader.settled,
-                    stall: reader.delivery.clone().filter(|_| index == reader.stalled_part).or_else(|| intake.clone()),
-                });
+            let reports = job.parts.iter().enumerate().map(|(index, part)| ReaderReport {
+                grant: part.grant.clone(),
+                settled: reader.settled,
+                stall: reader.stall(index).cloned(),
+            });
             services.entry(id.service.clone()).or_insert_with(leaving).readers.extend(reports);
         }
         self.lifecycles.amend(&mut services);

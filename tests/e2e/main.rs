@@ -7,10 +7,14 @@ mod support;
 mod local {
     mod any_hub;
     mod blobs;
+    mod cli;
     mod delivery;
     mod event_time;
     mod faults;
     mod hub;
+    mod identity;
+    mod positions;
+    mod protocols;
     mod run;
 }
 
@@ -23,6 +27,9 @@ mod cluster {
     mod dead_letters;
     mod event_time;
     mod hosting;
+    mod monitoring;
     mod moves;
     mod notices;
+    mod rewind;
+    mod scaling;
 }

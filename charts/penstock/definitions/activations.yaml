@@ -57,6 +57,16 @@ spec:
                 items:
                   description: A service type, with the code package that registers it.
                   properties:
+                    batch:
+                      description: "Whether a call can carry several events: a CloudEvents batch, Functions' `cardinality: many`, or Dapr's bulk\nsubscription. By default it is true, except for `Dapr`."
+                      nullable: true
+                      type: boolean
+                    bindingName:
+                      description: "For `AzureFunctions`: the `name` of the trigger in function.json."
+                      maxLength: 127
+                      minLength: 1
+                      nullable: true
+                      type: string
                     codePackage:
                       type: string
                     lifecyclePath:
@@ -69,6 +79,23 @@ spec:
                       maximum: 65535.0
                       minimum: 0.0
                       type: integer
+                    protocol:
+                      default: CloudEvents
+                      description: "`CloudEvents`; `AzureFunctions` for a custom handler; or `Dapr` for a pub/sub subscriber."
+                      enum:
+                      - CloudEvents
+                      - AzureFunctions
+                      - Dapr
+                      type: string
+                    pubsubName:
+                      description: "For `Dapr`: the `pubsubname` that events carry; by default the input's name."
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    rawPayload:
+                      description: "Send every body in base64, as Dapr's `rawPayload` and Functions' `dataType: binary` do."
+                      type: boolean
                     serviceType:
                       type: string
                   required:

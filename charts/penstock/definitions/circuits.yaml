@@ -55,8 +55,8 @@ spec:
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
                     x-kubernetes-validations:
-                    - message: write a duration from 1s to 168h
-                      rule: "!self.contains('d') && duration(self) >= duration('1s') && duration(self) <= duration('168h')"
+                    - message: write a duration from 1s to 7d
+                      rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 604800.0 : duration(self) >= duration('1s') && duration(self) <= duration('168h')"
                   mail:
                     description: Sends mail over SMTP.
                     nullable: true
@@ -182,8 +182,8 @@ spec:
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
                     x-kubernetes-validations:
-                    - message: write a duration from 1s to 23h
-                      rule: "!self.contains('d') && duration(self) >= duration('1s') && duration(self) <= duration('23h')"
+                    - message: write a duration from 1s to 1d
+                      rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 86400.0 : duration(self) >= duration('1s') && duration(self) <= duration('24h')"
                   maxAfter:
                     default: 10m
                     description: The longest wait between probes.
@@ -191,8 +191,8 @@ spec:
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
                     x-kubernetes-validations:
-                    - message: write a duration from 1s to 23h
-                      rule: "!self.contains('d') && duration(self) >= duration('1s') && duration(self) <= duration('23h')"
+                    - message: write a duration from 1s to 1d
+                      rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 86400.0 : duration(self) >= duration('1s') && duration(self) <= duration('24h')"
                   mode:
                     default: Automatic
                     description: "`Automatic`: probe with real events after a wait. `Manual`: stay open until someone closes it."
@@ -208,8 +208,8 @@ spec:
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
                 x-kubernetes-validations:
-                - message: write a duration from 1s to 23h
-                  rule: "!self.contains('d') && duration(self) >= duration('1s') && duration(self) <= duration('23h')"
+                - message: write a duration from 1s to 1d
+                  rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 86400.0 : duration(self) >= duration('1s') && duration(self) <= duration('24h')"
               window:
                 default: 30s
                 description: The rolling window in which failures are counted.

@@ -7,3 +7,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- define "penstock.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
+
+{{- define "penstock.monitoringLabels" -}}
+{{ merge (dict) .Values.monitoring.labels (include "penstock.labels" . | fromYaml) | toYaml }}
+{{- end }}

@@ -36,9 +36,6 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
   # It reads the Secrets that services and circuits name, and can grant workers only what it has itself.
   - apiGroups: [""]
     resources: [secrets]
@@ -46,6 +43,23 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  {{- if .Values.workloadIdentity.enabled }}
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    verbs: [create]
+  {{- end }}
+{{- range .Values.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: penstock-operator
+  namespace: {{ . | quote }}
+  labels: {{- include "penstock.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock}
+subjects:
+  - {kind: ServiceAccount, name: penstock, namespace: {{ $.Release.Namespace | quote }} }
+{{- else }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -54,7 +68,27 @@ metadata:
   labels: {{- include "penstock.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock}
 subjects:
-  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace | quote }} }
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: penstock-nodes
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: penstock-nodes
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock-nodes}
+subjects:
+  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace | quote }} }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -66,10 +100,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch]
-  # The key that signs links.
+  # The key that signs links. Creating cannot be limited by name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [penstock-link-key]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -79,4 +117,4 @@ metadata:
   labels: {{- include "penstock.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: penstock}
 subjects:
-  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: penstock, namespace: {{ .Release.Namespace | quote }} }

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt, api::ObjectMeta};
 
-use crate::api::Activation;
+use crate::api::{Activation, Input};
 
 pub fn account(metadata: ObjectMeta) -> ServiceAccount {
     ServiceAccount { metadata, automount_service_account_token: Some(false), ..ServiceAccount::default() }
@@ -19,8 +19,12 @@ pub fn role(metadata: ObjectMeta, activations: &[&Activation]) -> Role {
     let names: BTreeSet<String> = workers().map(|activation| activation.name_any()).collect();
     let mut secrets = BTreeSet::new();
     for processing in workers().flat_map(|host| &host.spec.services).filter_map(|hosted| hosted.processing.as_ref()) {
-        secrets.extend(processing.inputs.iter().filter_map(|input| Some(input.reference()?.2.name.clone())));
-        secrets.insert(processing.checkpoints.connection_secret_ref.name.clone());
+        let named = processing
+            .inputs
+            .iter()
+            .filter_map(Input::secret)
+            .chain(&processing.checkpoints.account.connection_secret_ref);
+        secrets.extend(named.map(|reference| reference.name.clone()));
     }
     // A rule without names would grant every object.
     let rule = |group: &str, resource: &str, verbs: &[&str], names: &BTreeSet<String>| {

@@ -4,13 +4,14 @@ pub mod access;
 pub mod budget;
 pub mod network;
 pub mod pod;
+mod worker;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Resource, api::ObjectMeta};
 
 use super::cache::{GroupKey, Key};
-use crate::api::{PartitionedService, names};
+use crate::api::{PartitionedService, ServicePackageSpec, names};
 
 /// For an object that goes when the last of `owners` does.
 pub fn metadata(key: &Key, owners: &[&Arc<PartitionedService>]) -> ObjectMeta {
@@ -23,7 +24,18 @@ pub fn metadata(key: &Key, owners: &[&Arc<PartitionedService>]) -> ObjectMeta {
     }
 }
 
+/// The ServiceAccount of a service's pods.
+pub fn account_name(service: &PartitionedService, package: Option<&ServicePackageSpec>) -> String {
+    GroupKey::of_service(service).account_name(package)
+}
+
 impl GroupKey {
+    pub fn account_name(&self, package: Option<&ServicePackageSpec>) -> String {
+        package
+            .and_then(|package| package.pod_template.service_account_name.clone())
+            .unwrap_or_else(|| self.shared_name().name)
+    }
+
     /// The name of the group's ServiceAccount, Role, RoleBinding and PodDisruptionBudget.
     pub fn shared_name(&self) -> Key {
         Key::new(&self.namespace, &names::pair(&self.application, &self.package))

@@ -11,17 +11,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Activation, ActivationMode, ActivationSpec, CodePackage, ServicePackageSpec, WORKER_CONTAINER, names},
+    api::{Activation, ActivationMode, ActivationSpec, CodePackage, ServicePackageSpec, names},
     operator::{Worker, cache::GroupKey},
 };
 
-const NON_ROOT_USER: i64 = 65532;
-const TOKEN_VOLUME: &str = "penstock-api-access";
-const SPILL_VOLUME: &str = "penstock-held-events";
-const METRICS_PORT: u16 = 19464;
+pub(super) const NON_ROOT_USER: i64 = 65532;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-fn literal<T: DeserializeOwned>(value: Value) -> T {
+pub(super) fn literal<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("the literal has the shape of the type")
 }
 
@@ -37,10 +34,6 @@ pub fn hosting_labels(spec: &ActivationSpec) -> BTreeMap<String, String> {
     labels
 }
 
-pub fn account_name(group: &GroupKey, package: &ServicePackageSpec) -> String {
-    package.pod_template.service_account_name.clone().unwrap_or_else(|| group.shared_name().name)
-}
-
 pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worker) -> core::Pod {
     let (spec, template, group) = (&activation.spec, &package.pod_template, GroupKey::of_activation(activation));
     let mut kin = group.labels();
@@ -53,19 +46,13 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
     let code = package.code_packages.iter().map(|code| container(code, spec));
     let (mut volumes, mut pull_secrets) = (template.volumes.clone(), template.image_pull_secrets.clone());
     let (sidecars, containers) = if spec.has_worker() {
-        volumes.push(token_volume());
-        if spec.spills {
-            volumes.push(literal(json!({"name": SPILL_VOLUME, "emptyDir": {}})));
-            annotations
-                .entry("cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes".to_owned())
-                .or_insert(SPILL_VOLUME.to_owned());
-        }
+        volumes.extend(super::worker::volumes(spec, worker));
+        super::worker::annotate(&mut annotations, spec, worker);
         let ours = worker.pull_secrets.iter().map(|name| core::LocalObjectReference { name: name.clone() });
         pull_secrets.extend(ours.filter(|secret| !template.image_pull_secrets.contains(secret)));
-        annotations.entry("kubectl.kubernetes.io/default-container".to_owned()).or_insert(WORKER_CONTAINER.to_owned());
         // The kubelet stops sidecars last, so the worker drains while its handlers are alive.
         let sidecars = code.map(|code| core::Container { restart_policy: Some("Always".to_owned()), ..code });
-        (sidecars.collect(), vec![worker_container(activation, package, worker)])
+        (sidecars.collect(), vec![super::worker::container(activation, package, worker)])
     } else {
         (Vec::new(), code.collect())
     };
@@ -74,7 +61,7 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
         init_containers: Some(sidecars),
         containers,
         volumes: Some(volumes),
-        service_account_name: Some(account_name(&group, package)),
+        service_account_name: Some(group.account_name(Some(package))),
         automount_service_account_token: Some(false),
         enable_service_links: Some(false),
         termination_grace_period_seconds: Some(spec.grace().as_secs() as i64),
@@ -151,7 +138,7 @@ fn pod_security(given: Option<core::PodSecurityContext>) -> core::PodSecurityCon
     context
 }
 
-fn container_security(given: Option<core::SecurityContext>) -> core::SecurityContext {
+pub(super) fn container_security(given: Option<core::SecurityContext>) -> core::SecurityContext {
     let mut context = given.unwrap_or_default();
     if context.run_as_user == Some(0) {
         context.run_as_non_root.get_or_insert(false);
@@ -164,7 +151,7 @@ fn container_security(given: Option<core::SecurityContext>) -> core::SecurityCon
 }
 
 fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {
-    let given = spec.fabric_variables(&code.name).into_iter().map(|(name, value)| core::EnvVar {
+    let given = spec.variables(code).into_iter().map(|(name, value)| core::EnvVar {
         name: name.to_owned(),
         // The kubelet would expand `$(NAME)` in a partition's name.
         value: Some(value.replace('$', "$$")),
@@ -191,35 +178,4 @@ fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {
         security_context: Some(container_security(code.security_context)),
         ..core::Container::default()
     }
-}
-
-fn worker_container(activation: &Activation, package: &ServicePackageSpec, worker: &Worker) -> core::Container {
-    let requests = || literal(json!({"requests": {"cpu": "10m", "memory": "32Mi"}}));
-    let security = literal(json!({"readOnlyRootFilesystem": true, "runAsNonRoot": true, "runAsUser": NON_ROOT_USER}));
-    let mount =
-        json!({"name": TOKEN_VOLUME, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true});
-    let spill = activation.spec.spills.then(|| json!({"name": SPILL_VOLUME, "mountPath": "/tmp"}));
-    core::Container {
-        name: WORKER_CONTAINER.to_owned(),
-        image: Some(worker.image.clone()),
-        image_pull_policy: worker.pull_policy.clone(),
-        args: Some(vec!["worker".to_owned(), format!("--activation={}", activation.name_any())]),
-        env: Some(vec![literal(
-            json!({"name": "PENSTOCK_METRICS_LISTEN", "value": format!("0.0.0.0:{METRICS_PORT}")}),
-        )]),
-        ports: Some(vec![literal(json!({"name": "penstock", "containerPort": METRICS_PORT}))]),
-        resources: Some(package.pod_template.worker_resources.clone().unwrap_or_else(requests)),
-        security_context: Some(container_security(Some(security))),
-        volume_mounts: Some(std::iter::once(mount).chain(spill).map(literal).collect()),
-        ..core::Container::default()
-    }
-}
-
-/// What Kubernetes would mount in every container.
-fn token_volume() -> core::Volume {
-    literal(json!({"name": TOKEN_VOLUME, "projected": {"sources": [
-        {"serviceAccountToken": {"path": "token", "expirationSeconds": 3607}},
-        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-    ]}}))
 }

@@ -170,7 +170,7 @@ async fn companions(
     let metadata = build::metadata(&key, &group.members.iter().map(|member| &member.service).collect::<Vec<_>>());
 
     let in_use = group.seen.iter().filter_map(|seen| seen.pod.as_ref()?.spec.as_ref()?.service_account_name.clone());
-    let accounts: BTreeSet<_> = in_use.chain([pod::account_name(&group.key, &package.spec)]).collect();
+    let accounts: BTreeSet<_> = in_use.chain([group.key.account_name(Some(&package.spec))]).collect();
     if accounts.contains(&key.name) {
         refusals.note(world.writer(&world.accounts).ensure(&access::account(metadata.clone())).await)?;
     }

@@ -90,8 +90,8 @@ fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, Seat
         let followers = followers.into_iter().filter_map(|item| Some((item, seats.first()?.1)));
         targets.extend(followers.chain(seats.clone()).map(|(item, index)| (item, (index, partition.name.clone()))));
     }
-    for skip in member.commands.iter().filter(|command| command.spec.action == Action::Skip) {
-        skip.hub_partition().map(|place| targets.remove(&place));
+    for place in member.commands.iter().flat_map(|command| command.holds(&member.inputs.known)) {
+        targets.remove(&place);
     }
     targets
 }
@@ -114,23 +114,26 @@ fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, Seat>, plan:
         return;
     }
     let before = plan.drafts.iter().map(|draft| &draft.seen.activation.spec).chain(elsewhere);
-    let skips = member.commands.iter().filter(|command| command.spec.action == Action::Skip);
-    let lent = skips.clone().filter_map(|skip| Some((skip.hub_partition()?, skip.status.as_ref()?.epoch?)));
+    let holds = member.commands.iter().map(|command| (command, command.holds(&member.inputs.known)));
+    let lent = holds.clone().filter_map(|(command, places)| Some((places, command.status.as_ref()?.epoch?)));
     let epochs = before
         .flat_map(|spec| holdings(spec, name))
         .map(|grant| grant.epoch)
         .chain(lent.clone().map(|(_, epoch)| epoch));
     // Following the clock keeps epochs rising when all else has been lost.
     let epoch = epochs.fold(member.highest_epoch, i64::max).saturating_add(1).max(timers.now.as_millisecond());
-    taken.extend(lent.map(|(place, _)| place));
+    taken.extend(lent.flat_map(|(places, _)| places));
 
     for (place, (index, partition)) in targets.iter().filter(|(place, _)| !taken.contains(place)) {
         give(&mut plan.drafts[*index].spec, name, partition, Grant { hub_partition: place.clone(), epoch });
         plan.epochs.insert(name.clone(), epoch);
     }
-    for skip in skips.filter(|skip| skip.hub_partition().is_some_and(|place| taken.insert(place))) {
-        plan.held.push((skip.clone(), epoch));
-        plan.epochs.insert(name.clone(), epoch);
+    for (command, places) in holds.filter(|(_, places)| !places.is_empty()) {
+        if places.iter().all(|place| !taken.contains(place)) {
+            taken.extend(places);
+            plan.held.push((command.clone(), epoch));
+            plan.epochs.insert(name.clone(), epoch);
+        }
     }
 }
 

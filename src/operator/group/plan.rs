@@ -27,7 +27,7 @@ pub struct Draft<'a> {
 pub struct Plan<'a> {
     pub drafts: Vec<Draft<'a>>,
     pub create: Vec<Activation>,
-    /// `Skip` commands whose hub partition nobody reads any more, with the epoch that each may use.
+    /// Commands whose hub partitions nobody reads any more, with the epoch that each may use.
     pub held: Vec<(Arc<Command>, i64)>,
     /// The highest epoch that this plan gives out, by service.
     pub epochs: BTreeMap<String, i64>,

@@ -13,12 +13,13 @@ use super::{
 };
 use crate::{
     api::{
-        Activation, ActivationMode, ActivationSpec, InputStatus, PartitionedService, Problem, Reason, ServicePackage,
-        names,
+        Activation, ActivationMode, ActivationSpec, Autoscaling, InputStatus, PartitionedService, Problem, Reason,
+        ServicePackage, names,
     },
     circuit,
     operator::{
         cache::{Cache, GroupKey, Key, Tag},
+        lag::first_instances,
         world::World,
     },
 };
@@ -88,7 +89,7 @@ pub fn group(world: &World, key: GroupKey, timers: &mut Timers) -> Group {
         revision: package.as_ref().map(|package| package.spec.revision()).unwrap_or_default(),
         worker_revision: names::digest(&serde_json::json!(world.settings.worker).to_string()),
         upgrade_after: None,
-        members: services.into_iter().map(|service| member(world, service, &found, timers)).collect(),
+        members: services.into_iter().map(|service| member(world, service, &found, &nodes, timers)).collect(),
         seen: activations.iter().map(|found| Seen::new(found.clone(), pod(found), &nodes, timers)).collect(),
         uncounted: activations.iter().flat_map(|activation| uncounted(world, activation, timers)).collect(),
         key,
@@ -105,6 +106,7 @@ fn member(
     world: &World,
     service: Arc<PartitionedService>,
     package: &Found<ServicePackage>,
+    nodes: &Nodes,
     timers: &mut Timers,
 ) -> Member {
     let (key, group) = (Key::of(&service.metadata), GroupKey::of_service(&service));
@@ -127,6 +129,19 @@ fn member(
     }
     let mut elsewhere = world.activations.tagged(&Tag::Service(key.clone()));
     elsewhere.retain(|activation| GroupKey::of_activation(activation) != group);
+    let watched = world.lags.lock().get(&key).filter(|watch| watch.is_of(&service)).map(|watch| {
+        let instances =
+            watch.scaler.as_ref().zip(service.spec.autoscaling.as_ref()).map(|(it, rules)| it.instances(rules));
+        (Some(watch.gauge.status.clone()), instances)
+    });
+    let (lag, instances) =
+        watched.unwrap_or_else(|| (service.status.as_ref().and_then(|status| status.lag.clone()), None));
+    let room = match service.spec.activation_mode {
+        ActivationMode::SharedProcess => nodes.eligible.iter().filter(|node| node.open).count().max(1) as u32,
+        ActivationMode::ExclusiveProcess => u32::MAX,
+    };
+    let scaled =
+        |rules: &Autoscaling| rules.bound(instances.unwrap_or_else(|| first_instances(&service, rules)).min(room));
     let mut commands = world.commands.tagged(&Tag::Service(key));
     commands.retain(|command| !command.is_finished());
     Member {
@@ -137,6 +152,8 @@ fn member(
         inputs,
         elsewhere,
         commands,
+        lag: lag.filter(|_| !service.spec.inputs.is_empty()),
+        scaled_to: service.spec.autoscaling.as_ref().map(scaled),
         service,
     }
 }

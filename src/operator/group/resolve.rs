@@ -6,8 +6,8 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
-        Activation, Circuit, CircuitState, CircuitView, Command, Endpoint, InputStatus, PartitionedService, Problem,
-        Processing, Reason, RecoveryMode, ServicePackage,
+        Activation, Circuit, CircuitState, CircuitView, Command, Endpoint, InputStatus, LagStatus, PartitionedService,
+        Problem, Processing, Reason, RecoveryMode, ServicePackage,
     },
     operator::survey::Survey,
     placement::{Count, Demand},
@@ -29,6 +29,9 @@ pub struct Member {
     pub elsewhere: Vec<Arc<Activation>>,
     /// Those that have not finished.
     pub commands: Vec<Arc<Command>>,
+    pub lag: Option<LagStatus>,
+    /// What autoscaling asks for, as far as there are nodes for it.
+    pub scaled_to: Option<u32>,
 }
 
 pub struct Resolved {
@@ -62,10 +65,11 @@ pub fn resolve(
         Some(package) => package.as_ref().map_err(|why| unreadable(format!("ServicePackage {name}"), why))?,
     };
     let endpoint = package.spec.endpoint(spec.service_type.as_deref(), !spec.inputs.is_empty())?;
-    let replicas = spec.partitions.list().len() * spec.instance_count.unsigned_abs() as usize;
+    let most = spec.autoscaling.as_ref().map_or(spec.instance_count, |rules| rules.max_instances);
+    let replicas = spec.partitions.list().len() * most.unsigned_abs() as usize;
     if replicas > MAX_REPLICAS {
         return Err(Reason::InvalidSpec.because(format!(
-            "it asks for {replicas} replicas; keep partitions times instanceCount within {MAX_REPLICAS}"
+            "it asks for {replicas} replicas; keep partitions times instances within {MAX_REPLICAS}"
         )));
     }
     let circuit = match (service.circuit_name(), circuit) {
@@ -91,8 +95,7 @@ pub fn inputs(
     let survey = survey.filter(|survey| survey.is_of(service));
     let mut inputs = Inputs { pending: survey.is_none() && !service.spec.inputs.is_empty(), ..Inputs::default() };
     for (index, input) in service.spec.inputs.iter().enumerate() {
-        let ending =
-            input.reference().map(|(name, group, _)| format!("/{name}/{group}").to_lowercase()).unwrap_or_default();
+        let ending = input.place().map(|(name, group)| format!("/{name}/{group}").to_lowercase()).unwrap_or_default();
         let earlier =
             service.known_inputs().iter().find(|known| known.name == input.name && known.source.ends_with(&ending));
         let (mut known, mut problem) = match survey.and_then(|survey| survey.findings.get(index)) {
@@ -139,6 +142,11 @@ impl Member {
 
     /// Why it is meant to have fewer replicas than its spec says.
     pub fn restraint(&self) -> Option<Problem> {
+        if self.service.is_drained() {
+            return Some(
+                Reason::Drained.because(format!("it was drained; start it with: penstock drain --undo {}", self.name)),
+            );
+        }
         if self.service.is_stopped() {
             let cause = if self.service.spec.suspend { "suspend is true" } else { "instanceCount is 0" };
             return Some(Reason::Suspended.because(format!("{cause}; change it to run")));
@@ -161,6 +169,11 @@ impl Member {
         }
     }
 
+    /// Per partition.
+    pub fn instances(&self) -> usize {
+        self.scaled_to.unwrap_or(self.service.spec.instance_count.unsigned_abs()) as usize
+    }
+
     pub fn demand(&self) -> Option<Demand> {
         let spec = &self.service.spec;
         if self.resolved.is_err() || !spec.inputs.is_empty() && self.inputs.known.is_empty() {
@@ -170,7 +183,8 @@ impl Member {
             Some(Reason::CircuitHalfOpen) => Count::Fixed(1),
             Some(_) => return None,
             None if spec.every_node => Count::EveryNode,
-            None => Count::Fixed(spec.instance_count.unsigned_abs() as usize),
+            None if self.instances() == 0 => return None,
+            None => Count::Fixed(self.instances()),
         };
         let partitions = spec.partitions.list().into_iter().map(|partition| partition.name).collect();
         Some(Demand { service: self.name.clone(), mode: spec.activation_mode, partitions, count })

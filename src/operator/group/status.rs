@@ -57,7 +57,9 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
     let wanted = each * partitions.len();
 
     let resolved = member.resolved.as_ref().err().cloned();
-    let connected = member.inputs.problem.clone().or_else(|| {
+    // With no worker, an event would go unnoticed for as long as lag cannot be measured.
+    let blind = || member.lag.as_ref()?.problem.clone().filter(|_| member.scaled_to == Some(0));
+    let connected = member.inputs.problem.clone().or_else(blind).or_else(|| {
         let was_connected = member.inputs.known.len() == service.spec.inputs.len();
         (member.inputs.pending && !was_connected).then(|| Reason::Starting.because("asking the hub and the store"))
     });
@@ -96,13 +98,17 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
         *revisions.entry(spec.revision.clone()).or_default() +=
             spec.service(name).map_or(0, |hosted| hosted.replicas.len() as u32);
     }
+    let condition = |(type_, problem, _): &(&str, Option<Problem>, bool)| match (*type_, problem) {
+        ("Ready", None) if member.scaled_to == Some(0) => {
+            make.make(type_, true, Reason::Idle, "no event waits; the next one starts a pod")
+        }
+        _ => make.unless(type_, problem.as_ref()),
+    };
     ServiceStatus {
         observed_generation: service.metadata.generation,
-        conditions: conditions
-            .iter()
-            .filter(|(.., applies)| *applies)
-            .map(|(type_, problem, _)| make.unless(type_, problem.as_ref()))
-            .collect(),
+        conditions: conditions.iter().filter(|(.., applies)| *applies).map(condition).collect(),
+        lag: member.lag.clone(),
+        scaled_to: member.scaled_to,
         ready: format!("{ready}/{wanted}"),
         instances: partitions.iter().map(|partition| count(&partition.name, false)).min().unwrap_or(0) as i32,
         selector: format!("{}={}", names::service_label(name), names::HOSTED),
@@ -125,16 +131,16 @@ impl View<'_> {
         let spec = &self.member.service.spec;
         let hosts_it = |name: &String| self.hosts.iter().any(|draft| draft.seen.node.as_ref() == Some(name));
         match spec {
-            _ if spec.suspend => 0,
+            _ if spec.suspend || self.member.service.is_drained() => 0,
             _ if spec.every_node => {
                 self.group.nodes.eligible.iter().filter(|node| node.open || hosts_it(&node.name)).count()
             }
-            _ => spec.instance_count.unsigned_abs() as usize,
+            _ => self.member.instances(),
         }
     }
 
     fn shortfall(&self, ready: usize, wanted: usize) -> Option<Problem> {
-        if wanted == 0 {
+        if wanted == 0 && self.member.service.spec.every_node {
             return Some(
                 Reason::Unschedulable
                     .because("no node is eligible; check the package's nodeSelector, affinity and tolerations"),
@@ -214,7 +220,7 @@ pub fn news(before: Option<&ServiceStatus>, after: &ServiceStatus) -> Vec<News> 
         let was = before.and_then(|before| before.conditions.iter().find(|was| was.type_ == now.type_));
         let changed = was.map_or(now.status == "False", |was| was.reason != now.reason);
         if changed && now.reason != Reason::Starting.to_string() {
-            let expected = [Reason::Suspended, Reason::RollingOut, Reason::CircuitHalfOpen]
+            let expected = [Reason::Suspended, Reason::Drained, Reason::RollingOut, Reason::CircuitHalfOpen]
                 .iter()
                 .any(|r| r.to_string() == now.reason);
             let note = if now.message.is_empty() {

@@ -71,6 +71,8 @@ fn group(hosts: &[Host], highest_epoch: i64, timers: &mut Timers) -> Group {
         highest_epoch,
         elsewhere: Vec::new(),
         commands: Vec::new(),
+        lag: None,
+        scaled_to: None,
     };
     let see = |host: &Host| {
         let activation: Activation = from_value(host.activation.clone()).unwrap();

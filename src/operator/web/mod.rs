@@ -6,7 +6,7 @@ mod link;
 mod page;
 mod plot;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Router,
@@ -24,12 +24,9 @@ use tracing::{error, info, warn};
 
 use super::{cache::Key, world::World};
 use crate::{
-    api::{Circuit, CircuitAction, CircuitRequest, PartitionedService},
-    credentials::Credentials,
-    inspect, kubernetes,
+    api::{Circuit, CircuitAction, CircuitRequest, PartitionedService, Reason},
+    kubernetes,
 };
-
-const BACKLOG_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
@@ -112,28 +109,16 @@ async fn show(
     let all = kubernetes::call("list services", api.list(&Default::default())).await?;
     let services =
         all.into_iter().filter_map(|service| service.0.ok()).filter(|s| s.circuit_name().as_ref() == Some(&key.name));
-    let credentials = Credentials::from_cluster(Api::namespaced(world.client.clone(), &key.namespace));
-    let rows = futures::future::join_all(services.map(|service| row(&credentials, service))).await;
+    let rows: Vec<_> = services.map(row).collect();
     Ok(html(StatusCode::OK, page::circuit(&key, &circuit, &rows)))
 }
 
-async fn row(credentials: &Credentials, service: PartitionedService) -> page::Row {
-    let count = async {
-        let mut total = 0i64;
-        for input in &service.spec.inputs {
-            let Some(checkpoints) = &service.spec.checkpoints else { continue };
-            total =
-                total.saturating_add(inspect::backlog(credentials, input, checkpoints).await.map_err(|p| p.reason)?);
-        }
-        Ok(total)
-    };
-    let backlog =
-        tokio::time::timeout(BACKLOG_DEADLINE, count).await.unwrap_or(Err(crate::api::Reason::HubUnreachable));
-    page::Row {
-        name: service.name_any(),
-        ready: service.status.as_ref().map(|status| status.ready.clone()).unwrap_or_default(),
-        backlog,
-    }
+fn row(service: PartitionedService) -> page::Row {
+    let (name, status) = (service.name_any(), service.status.unwrap_or_default());
+    let backlog = status
+        .lag
+        .map_or(Err(Reason::Starting), |lag| lag.problem.map_or(Ok(lag.events), |problem| Err(problem.reason)));
+    page::Row { name, ready: status.ready, backlog }
 }
 
 async fn close(

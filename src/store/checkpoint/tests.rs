@@ -87,7 +87,7 @@ async fn the_first_format_opens_whole() {
     let vector: serde_json::Value =
         serde_json::from_str(&std::fs::read_to_string("tests/vectors/checkpoint-v1.json").unwrap()).unwrap();
     let rig = Rig::with(NAME, vector["metadata"].clone(), &vector["body"].to_string()).await;
-    let Checkpoint { position, notes, claim } = read(&rig.store, NAME).await.unwrap().unwrap().0;
+    let Checkpoint { position, notes, claim, .. } = read(&rig.store, NAME).await.unwrap().unwrap().0;
     let (metadata, body) = encode(&position.unwrap(), &notes, &claim.unwrap());
     assert_eq!(
         serde_json::json!({"metadata": metadata, "body": serde_json::from_str::<serde_json::Value>(&body).unwrap()}),

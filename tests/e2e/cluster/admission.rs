@@ -25,6 +25,18 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
         (service(json!({"instanceCount": -1})), "for one instance on every node write everyNode: true"),
         (service(json!({"instanceCount": 1001})), "write 1000 or fewer"),
         (service(json!({"everyNode": true, "instanceCount": 2})), "remove instanceCount"),
+        (service(json!({"autoscaling": {"maxInstances": 2}, "instanceCount": 2})), "autoscaling decides the number"),
+        (service(json!({"autoscaling": {"maxInstances": 2}, "inputs": null})), "autoscaling needs inputs"),
+        (service(json!({"autoscaling": {"maxInstances": 2, "minInstances": 3}})), "a minInstances of at most"),
+        (service(json!({"autoscaling": {"maxInstances": 2, "scaleDownAfter": "1d1s"}})), "from 1s to 1d"),
+        (service(json!({"checkpoints": {"accountUrl": "https://a.example"}})), "or accountUrl and workloadIdentity"),
+        (service(json!({"checkpoints": {"accountUrl": "https://a.example?sig=x"}})), "an https:// URL with no query"),
+        (with_input(json!({"eventHub": {"namespace": "a.example"}})), "or namespace and workloadIdentity"),
+        (with_input(json!({"eventHub": {"namespace": "shop"}})), "write the whole host name"),
+        (with_input(json!({"eventHub": {"customEndpoint": "amqps://a.example"}})), "write host or host:port"),
+        (delivery(json!({"maxBufferedBytes": 64})), "write at least 8388608"),
+        (kind(json!({"protocol": "AzureFunctions"})), "bindingName and protocol: AzureFunctions go together"),
+        (kind(json!({"pubsubName": "bus"})), "pubsubName needs protocol: Dapr"),
         (service(json!({"checkpoints": null})), "a service with inputs needs checkpoints"),
         (
             service(json!({"inputs": [input("a", json!({})), input("b", json!({}))]})),
@@ -80,8 +92,8 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
         (kind(json!({"lifecyclePath": "/a b"})), "write a URL path that starts with a slash"),
         (circuit(json!({"failureThreshold": -1})), "write a number from 0 to 10000"),
         (circuit(json!({"window": "2h"})), "write a duration from 1s to 1h"),
-        (circuit(json!({"recovery": {"after": "0s"}})), "write a duration from 1s to 23h"),
-        (circuit(json!({"notices": {"linkLifetime": "0s"}})), "write a duration from 1s to 168h"),
+        (circuit(json!({"recovery": {"after": "0s"}})), "write a duration from 1s to 1d"),
+        (circuit(json!({"notices": {"linkLifetime": "0s"}})), "write a duration from 1s to 7d"),
         (
             circuit(json!({"notices": {"webhook": {"headersSecretRef": {"name": "h"}}}})),
             "write exactly one of url and urlSecretRef",
@@ -105,6 +117,11 @@ fn each_rule_refuses_with_what_to_write_at_apply_and_in_penstock_run() {
         let refusal = attempt(penstock().args(["run", "-f"]).arg(file.path()), "").unwrap_err();
         assert!(refusal.contains(message), "penstock run: {message}: {refusal}");
     }
+    site.apply([object(
+        "Circuit",
+        "days",
+        json!({"stalledFor": "1d", "window": "0h30m", "notices": {"linkLifetime": "6d23h"}}),
+    )]);
     for message in site
         .kubectl("get crds -o jsonpath-as-json={..x-kubernetes-validations[*].message}")
         .split('"')

@@ -19,7 +19,7 @@ fn shows_no_secret(site: &Site) {
     let everything = [
         site.kubectl("get penstock,pods,events -o yaml"),
         site.kubectl("logs -l penstock.dev/package --tail=-1"),
-        operator("logs deployment/penstock"),
+        operator("logs -l app.kubernetes.io/name=penstock --tail=-1"),
     ];
     for secret in [hub::KEY, WRONG_KEY, storage_key(site)] {
         assert!(everything.iter().all(|text| !text.contains(&secret[..16])), "{secret} has leaked");

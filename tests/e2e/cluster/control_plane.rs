@@ -1,12 +1,13 @@
 //! The operator itself: at rest, away, doubled and upgraded; and what workers may do.
 
-use std::process::Command;
+use nix::sys::signal::Signal;
 
 use crate::support::{
-    cluster::{Site, kubeconfig, kubectl, name, operator, scale_operator},
-    json,
-    manifests::object,
-    process::{Daemon, attempt, penstock},
+    cluster::{Release, Site, helm, kubeconfig, kubectl, lease, name, operator, scale_operator},
+    hub, json,
+    manifests::{azure, object, secret},
+    process::{Daemon, penstock},
+    proxy::Proxy,
     text, until, until_eq,
 };
 
@@ -24,10 +25,6 @@ fn writes() -> u64 {
     metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
-fn lease(field: &str) -> String {
-    operator(&format!("get lease penstock -o jsonpath={{.spec.{field}}}"))
-}
-
 fn lease_renewals(count: usize) {
     for _ in 0..count {
         let before = lease("renewTime");
@@ -43,6 +40,7 @@ fn a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
     site.is_ready("orders");
     until_eq("the namespaces of earlier tests", 1, || operator("get namespaces -o name").matches("/test-").count());
     until_eq("the shares", [2, 2], || site.shares());
+    site.lags("orders", 0);
     lease_renewals(2);
 
     let before = writes();
@@ -55,12 +53,10 @@ fn a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
         )
     };
     let (before, leader) = (versions(), lease("holderIdentity"));
-    scale_operator(2);
     operator(&format!("delete pod {leader}"));
     until("a new leader", || lease("holderIdentity"), |holder| !holder.is_empty() && *holder != leader);
     lease_renewals(1);
     assert_eq!(versions(), before);
-    scale_operator(1);
 }
 
 #[test]
@@ -92,44 +88,55 @@ fn workers_work_pause_and_recover_with_the_operator_away() {
     site.kubectl("scale psvc/orders --replicas=2");
     until_eq("the shares", [1, 1], || site.shares());
     outside.stop();
-    scale_operator(1);
+    scale_operator(2);
 }
 
 #[test]
-fn an_upgrade_gives_services_the_new_worker_one_after_another() {
-    let site = Site::alone(2);
-    site.apply(["a", "b"].map(|name| site.service(name, json!({"activationMode": "ExclusiveProcess"}))));
-    site.is_ready("a");
-    site.is_ready("b");
+fn under_load_an_upgrade_a_killed_leader_and_a_new_key_lose_nothing_and_uninstalling_leaves_nothing_stuck() {
+    let (site, release) = (Site::alone(2), Release::now());
+    // The store's first connection string goes through a gateway, whose shutting stands in for a revoked key.
+    let gateway = Proxy::to(site.store.address());
+    site.apply([azure(&site.hub.connection(), &site.store.through(gateway.address))]);
+    site.apply([
+        site.service("orders", json!({"activationMode": "ExclusiveProcess", "checkpoints": {"interval": "1s"}})),
+        site.service("other", json!({"inputs": null})),
+    ]);
+    site.is_ready("orders");
+    site.is_ready("other");
+    let load = site.hub.steady_load(hub::SECOND_KEY);
     let before: Vec<_> = site.all("pods").iter().map(name).collect();
-    let upgrade = |value: &str| {
-        let args = [
-            "upgrade",
-            "penstock",
-            "charts/penstock",
-            "-n",
-            "penstock",
-            "--wait",
-            "--force-conflicts",
-            "--reset-values",
-            "--set",
-            value,
-        ];
-        attempt(Command::new("helm").args(args).env("KUBECONFIG", kubeconfig()), "").unwrap();
-    };
-    upgrade("image.pullPolicy=Never");
+
+    release.upgrade(&format!("--set image.pullPolicy=Never --set namespaces={{{}}}", site.namespace));
     let old_pods = || {
         let pods = site.all("pods");
-        assert!(
-            pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).count() <= 3,
-            "both were replaced at once"
-        );
+        let live = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        assert!(live.count() <= 3, "both were replaced at once");
         pods.iter().filter(|pod| before.contains(&name(pod))).count()
     };
     until_eq("the old pods", 0, old_pods);
     assert!(site.kubectl("get events").contains("to get the new worker first"));
-    site.kubectl("delete psvc --all");
-    upgrade("log=info");
+    let may_read = |namespace| {
+        kubectl(namespace, &["auth", "can-i", "get", "secrets", "--as=system:serviceaccount:penstock:penstock"], "")
+            .is_ok()
+    };
+    assert_eq!([&site.namespace, "default", "penstock"].map(may_read), [true, false, false]);
+
+    operator(&format!("delete pod {} --force --grace-period=0", lease("holderIdentity")));
+    site.apply([azure(&hub::connection_string(site.hub.address, hub::SECOND_KEY), &site.store.connection)]);
+    gateway.refuse(true);
+    site.hub.process.signal(Signal::SIGHUP);
+    let flowed = site.downstream.numbers().len();
+    site.downstream.gets_at_least(flowed + 500);
+    site.kubectl("scale psvc/orders --replicas=2");
+    until_eq("the shares", [0, 1, 1], || site.shares());
+    let sent = load.stop();
+    site.downstream.gets_once(0..sent);
+    site.store.passes(sent);
+
+    assert_eq!(site.penstock("drain orders").unwrap(), format!("{}/orders is drained", site.namespace));
+    helm("uninstall penstock --wait");
+    assert_eq!(site.all("psvc").len(), 2, "the definitions and the services stay");
+    site.kubectl(&format!("delete namespace {} --timeout=90s", site.namespace));
 }
 
 #[test]
@@ -137,22 +144,33 @@ fn a_worker_may_touch_only_its_own_objects() {
     let site = Site::new(1);
     site.apply(["a", "b"].map(|name| site.service(name, json!({}))));
     let pods = site.has_pods(2);
-    let account =
-        format!("--as=system:serviceaccount:{}:{}", site.namespace, text(&pods[0]["spec"]["serviceAccountName"]));
-    let may = |what: &str| {
-        let args: Vec<_> = ["auth", "can-i", &account].into_iter().chain(what.split(' ')).collect();
-        kubectl(&site.namespace, &args, "").is_ok()
+    site.apply([secret("other", json!({"k": "v"}))]);
+    let token = site.kubectl(&format!("create token {}", text(&pods[0]["spec"]["serviceAccountName"])));
+    let config = site.kubeconfig_with(&token);
+    let attempt = |what: &str| {
+        let args: Vec<_> =
+            ["--kubeconfig", config.path().to_str().unwrap()].into_iter().chain(what.split(' ')).collect();
+        kubectl(&site.namespace, &args, "")
     };
     let [own, other] = [0, 1].map(|index| name(&pods[index]));
-    assert!(may("get secret/azure") && may(&format!("patch activations/{own} --subresource=status")));
+    let patch = "--type=merge -p {} --dry-run=server";
+    attempt("get secret/azure").unwrap();
     for what in [
         "get secret/other",
-        "list secrets",
-        "list activations",
+        "get secrets",
+        "get secret/penstock-link-key -n penstock",
+        "get activations",
         &format!("get activations/{other}"),
-        &format!("patch activations/{own}"),
+        &format!("patch activations/{own} {patch}"),
+        &format!("delete activations/{other}"),
+        &format!("delete pod/{other}"),
+        "delete psvc/b",
+        "delete circuit/b",
+        "create token default",
     ] {
-        assert!(!may(what), "{what}");
+        assert!(attempt(what).unwrap_err().contains("orbidden"), "{what}");
     }
+    let may_report = |pod| attempt(&format!("auth can-i patch activations/{pod} --subresource=status")).is_ok();
+    assert_eq!([&own, &other].map(may_report), [true, false]);
     assert_eq!(pods[0]["spec"]["initContainers"][0]["volumeMounts"], json!(null), "the handler has a token");
 }

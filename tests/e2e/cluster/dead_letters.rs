@@ -1,15 +1,6 @@
 //! `penstock dead-letters` and `penstock skip`, for a person who has only a role in the namespace.
 
-use crate::support::{
-    Value,
-    cluster::{Site, kubeconfig},
-    hub::order,
-    json,
-    manifests::object,
-    merged,
-    process::attempt,
-    text,
-};
+use crate::support::{Value, cluster::Site, hub::order, json, manifests::object, merged, process::attempt, text};
 
 struct Person<'a> {
     site: &'a Site,
@@ -23,11 +14,7 @@ impl<'a> Person<'a> {
             "create rolebinding {role} --clusterrole={role} --serviceaccount={}:{role}",
             site.namespace
         ));
-        let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(kubeconfig()).unwrap()).unwrap();
-        config["users"][0]["user"] = json!({"token": site.kubectl(&format!("create token {role}"))});
-        let kubeconfig = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&kubeconfig, config.to_string()).unwrap();
-        Self { site, kubeconfig }
+        Self { site, kubeconfig: site.kubeconfig_with(&site.kubectl(&format!("create token {role}"))) }
     }
 
     fn runs(&self, line: &str, answer: &str) -> Result<String, String> {

@@ -49,6 +49,7 @@ fn the_mail_links_to_a_page_that_closes_the_circuit_once() {
         }
     }
     site.has_pods(0);
+    site.lags("orders", 1200);
     let before = site.get("circuit/orders-db");
     assert_eq!(http("GET", &link, "").unwrap().0, 200);
     assert_eq!(site.get("circuit/orders-db"), before);
@@ -98,7 +99,7 @@ fn a_webhook_that_is_down_delays_nothing_and_gets_all_after_a_restart() {
     });
     assert!(
         !(site.kubectl("get circuits,events -o jsonpath={..status}{..message}")
-            + &operator("logs deployment/penstock"))
+            + &operator("logs -l app.kubernetes.io/name=penstock --tail=-1"))
             .contains("secret-")
     );
 

@@ -50,6 +50,39 @@ pub fn scale_operator(replicas: usize) {
     until_eq("the operator's pods", replicas, || operator("get pods -o name").lines().count());
 }
 
+/// Gives the chart's first values back when dropped.
+pub struct Release(tempfile::NamedTempFile);
+
+impl Release {
+    pub fn now() -> Self {
+        let values = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&values, helm("get values penstock -o json")).unwrap();
+        Self(values)
+    }
+
+    /// The first values, with these flags.
+    pub fn upgrade(&self, flags: &str) {
+        let values = self.0.path().display();
+        helm(&format!("upgrade --install penstock charts/penstock --wait --force-conflicts -f {values} {flags}"));
+        until_eq("the operator's pods", 2, || operator("get pods -o name").lines().count());
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.upgrade("");
+    }
+}
+
+pub fn helm(line: &str) -> String {
+    attempt(Command::new("helm").args(words(line)).args(["-n", "penstock"]).env("KUBECONFIG", kubeconfig()), "")
+        .unwrap()
+}
+
+pub fn lease(field: &str) -> String {
+    operator(&format!("get lease penstock -o jsonpath={{.spec.{field}}}"))
+}
+
 fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }
@@ -68,15 +101,19 @@ pub fn condition(object: &Value, type_: &str) -> Value {
 
 impl Site {
     pub fn new(hub_partitions: usize) -> Self {
-        Self::start(hub_partitions, Box::new(CLUSTER.read()))
+        Self::with_hub(&["--hub", &format!("orders:{hub_partitions}")])
+    }
+
+    pub fn with_hub(flags: &[&str]) -> Self {
+        Self::start(flags, Box::new(CLUSTER.read()))
     }
 
     pub fn alone(hub_partitions: usize) -> Self {
-        Self::start(hub_partitions, Box::new(CLUSTER.write()))
+        Self::start(&["--hub", &format!("orders:{hub_partitions}")], Box::new(CLUSTER.write()))
     }
 
-    fn start(hub_partitions: usize, turn: Box<dyn Any>) -> Self {
-        let hub = Hub::start(&host(), &["--hub", &format!("orders:{hub_partitions}")]);
+    fn start(hub_flags: &[&str], turn: Box<dyn Any>) -> Self {
+        let hub = Hub::start(&host(), hub_flags);
         let (store, downstream) = (Store::new("PENSTOCK_TEST_CLUSTER_STORAGE"), Downstream::start(&host()));
         let site = Self { namespace: unique("test"), hub, store, downstream, _turn: turn };
         let metadata = json!({"name": site.namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
@@ -128,6 +165,14 @@ impl Site {
         items(&self.get(kind)["items"]).to_vec()
     }
 
+    pub fn kubeconfig_with(&self, token: &str) -> tempfile::NamedTempFile {
+        let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(kubeconfig()).unwrap()).unwrap();
+        config["users"][0]["user"] = json!({"token": token});
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        file
+    }
+
     pub fn command(&self, line: &str) -> Command {
         let mut command = penstock();
         command.env("KUBECONFIG", kubeconfig()).args(words(line)).args(["-n", &self.namespace]);
@@ -169,6 +214,11 @@ impl Site {
             || self.get(&format!("circuit/{name}"))["status"].clone(),
             |status| status["state"] == state,
         )
+    }
+
+    #[track_caller]
+    pub fn lags(&self, service: &str, events: i64) {
+        until_eq("the lag", events, || self.get(&format!("psvc/{service}"))["status"]["lag"]["events"].clone());
     }
 
     /// How many times each pod's containers have restarted.
@@ -215,7 +265,7 @@ impl Drop for Site {
         if std::thread::panicking() {
             eprintln!("{}", run(&self.namespace, "get penstock,pods,events -o wide"));
             eprintln!("{}", run(&self.namespace, "logs -l penstock.dev/package --tail=25 --prefix"));
-            let log = run("penstock", "logs deployment/penstock");
+            let log = run("penstock", "logs -l app.kubernetes.io/name=penstock --tail=-1");
             log.lines().filter(|line| line.contains(&self.namespace)).for_each(|line| eprintln!("{line}"));
         }
         // The workers stop while their hub and store are still there.

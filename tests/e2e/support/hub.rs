@@ -1,6 +1,6 @@
 //! A `penstock hub`, and sending to it.
 
-use std::{net::SocketAddr, ops::Range};
+use std::{io::Write, net::SocketAddr, ops::Range, process::Stdio, sync::mpsc, thread::JoinHandle, time::Duration};
 
 use super::{
     Value, json,
@@ -8,6 +8,8 @@ use super::{
 };
 
 pub const KEY: &str = "c2VjcmV0LW9mLXRoZS1odWI=";
+/// SIGHUP revokes the first.
+pub const SECOND_KEY: &str = "c2Vjb25kLXNlY3JldA==";
 
 pub struct Hub {
     pub process: Daemon,
@@ -35,7 +37,9 @@ pub fn send(connection: &str, hub: &str, route: &[&str], events: impl IntoIterat
 
 impl Hub {
     pub fn start(host: &str, flags: &[&str]) -> Self {
-        let process = Daemon::start(penstock().args(["hub", &format!("--listen={host}:0"), "--key", KEY]).args(flags));
+        let process = Daemon::start(
+            penstock().args(["hub", &format!("--listen={host}:0"), "--key", KEY, "--key", SECOND_KEY]).args(flags),
+        );
         let address = process.says("Endpoint=").split([';', '/']).nth(2).unwrap().parse().unwrap();
         Self { process, address }
     }
@@ -48,7 +52,42 @@ impl Hub {
         send(&self.connection(), "orders", &[], numbers.map(order));
     }
 
+    /// Orders from 0 on, about 200 a second.
+    pub fn steady_load(&self, key: &str) -> Load {
+        Load::start(&connection_string(self.address, key), 10)
+    }
+
     pub fn send_to(&self, partition: usize, events: impl IntoIterator<Item = Value>) {
         send(&self.connection(), "orders", &["--partition", &partition.to_string()], events);
+    }
+}
+
+pub struct Load(mpsc::Sender<()>, JoinHandle<usize>);
+
+impl Load {
+    /// Sends so many orders every 50 ms.
+    pub fn start(connection: &str, each_time: usize) -> Self {
+        let mut sender = penstock();
+        sender.args(["send", "--hub=orders", "--key-field=/customer"]).env("PENSTOCK_CONNECTION_STRING", connection);
+        let (mut sender, (stop, stopped)) =
+            (sender.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap(), mpsc::channel());
+        let run = move || {
+            let (mut input, mut sent) = (sender.stdin.take().unwrap(), 0);
+            while stopped.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let lines: String = (sent..sent + each_time).map(|n| format!("{}\n", order(n))).collect();
+                input.write_all(lines.as_bytes()).unwrap();
+                sent += each_time;
+            }
+            drop(input);
+            assert!(sender.wait().unwrap().success());
+            sent
+        };
+        Self(stop, std::thread::spawn(run))
+    }
+
+    /// Returns how many were sent.
+    pub fn stop(self) -> usize {
+        drop(self.0);
+        self.1.join().unwrap()
     }
 }

@@ -1,5 +1,7 @@
 //! `penstock run` between a hub, a container and a handler.
 
+use std::process::Command;
+
 use tempfile::TempDir;
 
 use super::{
@@ -31,19 +33,24 @@ impl Rig {
 
     /// Puts the example's handler in between, as a process that an event can kill.
     pub fn with_process(mut self) -> Self {
-        let port = std::net::TcpListener::bind((LOOPBACK, 0)).unwrap().local_addr().unwrap().port();
+        let port = super::free_port();
         let mut code = manifests::code("handler", port, &self.handler.url());
         code["command"] = json!([std::path::Path::new(env!("CARGO_BIN_EXE_penstock")).with_file_name("examples/shop")]);
         self.package = manifests::package("shop", [code]);
         self
     }
 
-    /// Runs the service `billing`.
-    pub fn run(&self, changes: Value) -> Daemon {
+    /// `penstock VERB -f` on the service `billing`.
+    pub fn command(&self, verb: &str, changes: Value) -> Command {
         let objects =
             [self.secret.clone(), self.package.clone(), manifests::service("billing", &self.store.container, changes)];
-        let file = self.folder.path().join(super::unique("manifests"));
+        let (file, mut command) = (self.folder.path().join(super::unique("manifests")), penstock());
         std::fs::write(&file, manifests::list(objects.into_iter().chain(self.others.clone()))).unwrap();
-        Daemon::start(penstock().args(["run", "--metrics-listen=127.0.0.1:0", "-f"]).arg(file))
+        command.args([verb, "-f"]).arg(file).env("KUBECONFIG", self.folder.path().join("absent"));
+        command
+    }
+
+    pub fn run(&self, changes: Value) -> Daemon {
+        Daemon::start(self.command("run", changes).arg("--metrics-listen=127.0.0.1:0"))
     }
 }

@@ -2,9 +2,11 @@
 
 pub mod cluster;
 pub mod downstream;
+pub mod entra;
 pub mod hub;
 pub mod local;
 pub mod manifests;
+pub mod metrics;
 pub mod process;
 pub mod proxy;
 pub mod store;
@@ -30,6 +32,10 @@ pub fn setting(name: &str) -> String {
 
 pub fn unique(stem: &str) -> String {
     format!("{stem}-{}", &uuid::Uuid::new_v4().to_string()[..8])
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind(("127.0.0.1", 0)).unwrap().local_addr().unwrap().port()
 }
 
 /// Looks until what it sees passes `test`, and returns that.

@@ -40,12 +40,21 @@ impl Store {
         self.connection.replace(&self.address().to_string(), &proxy.to_string())
     }
 
-    pub fn put(&self, blobs: impl IntoIterator<Item = (impl Into<String>, String)>) {
+    pub fn put<N: Into<String>>(&self, blobs: impl IntoIterator<Item = (N, String)>) {
         // It may be there already.
         let _ = RUNTIME.block_on(self.client.create().into_future());
         for (name, content) in blobs {
             RUNTIME.block_on(self.client.blob_client(name).put_block_blob(content).into_future()).unwrap();
         }
+    }
+
+    /// As Microsoft's clients write one.
+    pub fn put_checkpoint(&self, name: &str, sequence: i64, offset: &str) {
+        self.put::<String>([]);
+        let mut metadata = azure_core_legacy::request_options::Metadata::new();
+        metadata.insert("sequencenumber", sequence.to_string());
+        metadata.insert("offset", offset.to_owned());
+        RUNTIME.block_on(self.client.blob_client(name).put_block_blob("").metadata(metadata).into_future()).unwrap();
     }
 
     pub fn delete(&self, name: &str) {

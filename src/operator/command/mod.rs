@@ -1,13 +1,15 @@
 //! Answers Commands with the service's own credentials.
 //!
-//! The group controller has a part in two of them: it gives a `Replay` to a worker, and takes the hub partition of a
-//! `Skip` from its reader.
+//! The group controller has a part in some: it gives a `Replay` to a worker, and takes the hub partitions of a `Skip` or
+//! a `Rewind` from their readers.
 
-use std::time::Duration;
+mod rewind;
+mod skip;
+
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use kube::Api;
 use tracing::info;
 
 use super::{
@@ -17,25 +19,18 @@ use super::{
 };
 use crate::{
     api::{
-        Action, Checkpoints, Command, CommandSpec, CommandStatus, FailingHead, HubPartition, Input, InputStatus,
-        LetterResult, PartitionedService, Problem, Reason,
+        Action, Checkpoints, Command, CommandSpec, CommandStatus, FailingHead, Input, InputStatus, LetterResult,
+        PartitionedService, Problem, Reason,
     },
     clock,
     credentials::Credentials,
-    delivery::{Cause, Condemned},
-    store::{
-        Source, Store,
-        checkpoint::{self, Claim, Holder},
-        dead_letter::{DeadLetter, Shelf},
-    },
-    upstream::Upstream,
+    store::{Store, checkpoint, dead_letter::Shelf},
 };
 
 /// An answer that nobody has fetched is deleted after this long.
 const KEEP: Duration = Duration::from_secs(300);
 /// With JSON's escapes, a piece still fits an object in etcd.
 const PIECE: usize = 512 << 10;
-const READ_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -87,7 +82,7 @@ struct Target<'a> {
     input: &'a Input,
     known: &'a InputStatus,
     checkpoints: &'a Checkpoints,
-    credentials: Credentials,
+    credentials: Arc<Credentials>,
 }
 
 /// `None` while it waits for a worker or the group controller.
@@ -98,14 +93,14 @@ async fn answer(world: &World, key: &Key, command: &Command) -> Result<Option<Co
     let (input, checkpoints) = found.ok_or_else(|| Error::NoInput(input.clone()))?;
     let known = service.known_inputs().iter().find(|known| known.name == input.name);
     let known = known.ok_or_else(|| Error::UnknownSource(input.name.clone()))?;
-    let credentials = Credentials::from_cluster(Api::namespaced(world.client.clone(), &key.namespace));
+    let credentials = world.credentials_of(&service);
     let target = Target { service: &service, input, known, checkpoints, credentials };
 
     let store = async || target.credentials.store(checkpoints).await;
     let partition = hub_partition.as_deref().ok_or(Error::Incomplete("hubPartition"));
     let absent = |id: &&String| !known.hub_partitions.contains(id);
     // Dead letters may be left from hub partitions that a new hub does not have.
-    if let (Some(id), Action::Replay | Action::Skip | Action::Heads) =
+    if let (Some(id), Action::Replay | Action::Skip | Action::Heads | Action::Rewind) =
         (hub_partition.as_ref().filter(absent), command.spec.action)
     {
         return Err(Error::NoHubPartition(id.clone()));
@@ -134,7 +129,23 @@ async fn answer(world: &World, key: &Key, command: &Command) -> Result<Option<Co
         Action::Skip => {
             let (id, sequence) = (partition?, command.spec.sequence_number.ok_or(Error::Incomplete("sequenceNumber"))?);
             let Some(epoch) = command.status.as_ref().and_then(|status| status.epoch) else { return Ok(None) };
-            skip(&target, &store().await?, id, sequence, epoch).await?;
+            skip::skip(&target, &store().await?, id, sequence, epoch).await?;
+        }
+        Action::Rewind => {
+            let (goal, epoch) = (rewind::goal(&command.spec)?, command.status.as_ref().and_then(|status| status.epoch));
+            if epoch.is_none() && !command.spec.dry_run {
+                return Ok(None);
+            }
+            let ids = known.hub_partitions.iter().filter(|id| hub_partition.as_ref().is_none_or(|only| only == *id));
+            let (store, replay_id) = (store().await?, command.metadata.uid.clone().unwrap_or_default());
+            let rewind = rewind::Rewind {
+                target: &target,
+                store: &store,
+                goal,
+                replay_id,
+                epoch: epoch.filter(|_| !command.spec.dry_run),
+            };
+            answer.moves = stream::iter(ids).map(|id| rewind.one(id)).buffered(8).collect().await;
         }
     }
     Ok(Some(answer))
@@ -181,45 +192,4 @@ fn replayed(
         Some(obstacle) => Err(Error::NoWorker(obstacle.message.clone())),
         None => Ok(None),
     }
-}
-
-/// Claims the checkpoint as a reader would, so that a worker which has not let go cannot undo this.
-async fn skip(target: &Target<'_>, store: &Store, id: &str, sequence: i64, epoch: i64) -> Result<(), Error> {
-    let (upstream, source) = Upstream::connect(&target.credentials, target.input).await?;
-    let skipped = skip_in(target, (&upstream, &source), store, (id, sequence), epoch).await;
-    upstream.close().await;
-    skipped
-}
-
-async fn skip_in(
-    target: &Target<'_>,
-    (upstream, source): (&Upstream, &Source),
-    store: &Store,
-    (id, sequence): (&str, i64),
-    epoch: i64,
-) -> Result<(), Error> {
-    let owner = target.service.owner();
-    let mut holder = Holder::new(source.clone(), id, Claim { owner: owner.clone(), epoch });
-    let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, so nothing holds it up"));
-    let (position, mut notes) = holder.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
-    if notes.failing_head() != Some(sequence) || !upstream.bears_out(&position, &notes).await? {
-        return Err(Error::NotTheHead(sequence));
-    }
-
-    let event = tokio::time::timeout(READ_DEADLINE, upstream.event(id, &position, sequence, epoch)).await;
-    let event = event.map_err(|_| Reason::HubUnreachable.because("the event does not come; try again"))??;
-    let event = event.ok_or(Error::Expired(sequence))?;
-
-    let condemned = Condemned {
-        event: event.into(),
-        cause: Cause::Skipped,
-        attempts: notes.calls.unwrap_or(0),
-        error: notes.error.clone(),
-    };
-    let place = HubPartition { input: target.input.name.clone(), id: id.to_owned() };
-    Shelf::new(store, &target.known.source)
-        .put(&DeadLetter::new(&owner, source, &place, &condemned, Timestamp::now()))
-        .await?;
-    notes.skip(sequence);
-    Ok(holder.write(store, &position, &notes).await?)
 }

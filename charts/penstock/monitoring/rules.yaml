@@ -1,0 +1,82 @@
+groups:
+  - name: penstock
+    rules:
+      - alert: PenstockNoLeader
+        expr: >-
+          absent(penstock_operator_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No Penstock operator leads"
+          description: "Workers go on, but nothing replaces a pod, scales or opens a shared circuit."
+      - alert: PenstockReconcilesFail
+        expr: >-
+          sum by (controller) (rate(penstock_reconciles_total{outcome="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The operator's {{ $labels.controller }} controller keeps failing"
+          description: "See the leader's log."
+      - alert: PenstockCircuitOpen
+        expr: >-
+          max by (namespace, circuit) (penstock_circuit_state{state="Closed"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Circuit {{ $labels.namespace }}/{{ $labels.circuit }} is not closed"
+          description: "Its services are stopped. Run: kubectl describe circuit -n {{ $labels.namespace }} {{ $labels.circuit }}"
+      - alert: PenstockServiceNotReady
+        expr: >-
+          max by (namespace, service) (
+            penstock_service_ready{reason!~"Suspended|Drained|CircuitOpen|CircuitHalfOpen"}
+          ) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Service {{ $labels.namespace }}/{{ $labels.service }} is not ready"
+          description: "Run: penstock status -n {{ $labels.namespace }} {{ $labels.service }}"
+      - alert: PenstockFallingBehind
+        expr: >-
+          max by (namespace, service) (penstock_lag_seconds)
+          - on (namespace, service) (
+            max by (namespace, service) (penstock_watermark_delay_seconds)
+            or max by (namespace, service) (penstock_lag_seconds * 0)
+          ) > 900
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Service {{ $labels.namespace }}/{{ $labels.service }} is over 15 minutes behind"
+          description: "Run: penstock status -n {{ $labels.namespace }} {{ $labels.service }}"
+      - alert: PenstockWatermarkStuck
+        expr: >-
+          min by (namespace, service) (deriv(penstock_watermark_delay_seconds[10m])) > 0.9
+          and on (namespace, service) sum by (namespace, service) (penstock_held_events) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The watermark of {{ $labels.namespace }}/{{ $labels.service }} stands still"
+          description: "Run: penstock status -n {{ $labels.namespace }} {{ $labels.service }}"
+      - alert: PenstockRetentionNear
+        expr: >-
+          min by (namespace, service) (penstock_retention_headroom_events - penstock_lag_events / 4) < 0
+          and on (namespace, service) max by (namespace, service) (penstock_lag_seconds) > 900
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Unread events of {{ $labels.namespace }}/{{ $labels.service }} are near expiry, or past it"
+          description: "Get the service going, or raise the hub's retention."
+      - alert: PenstockLagUnknown
+        expr: >-
+          time() - max by (namespace, service) (penstock_lag_measured_timestamp_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The lag of {{ $labels.namespace }}/{{ $labels.service }} is not being measured"
+          description: "Autoscaling stands still. Run: penstock status -n {{ $labels.namespace }} {{ $labels.service }}"
+      - alert: PenstockDeadLetters
+        expr: >-
+          sum by (namespace, service) (increase(penstock_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Service {{ $labels.namespace }}/{{ $labels.service }} has new dead letters"
+          description: "Run: penstock dead-letters list -n {{ $labels.namespace }} {{ $labels.service }}"

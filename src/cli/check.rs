@@ -1,0 +1,191 @@
+//! `penstock check`
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+
+use super::{
+    Error,
+    connect::Cluster,
+    terminal::{Output, say, table},
+};
+use crate::{
+    api::{HubPartition, Input, PartitionedService, Problem, Reason, ServicePackage, StartAt},
+    credentials::{Credentials, TOKEN_FILE},
+    inspect, kubernetes,
+    manifests::Manifests,
+    operator::account_name,
+    scaling::Standing,
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Secrets that are not in the files are read from the cluster. Nothing is written, and no reader is disturbed."
+)]
+pub struct Args {
+    /// Manifests: files, folders of them, or - for standard input
+    #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Only validate the files
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Finding {
+    service: String,
+    problems: Vec<Problem>,
+    /// What could not be checked.
+    notes: Vec<String>,
+    hub_partitions: Vec<Resumption>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Resumption {
+    #[serde(flatten)]
+    place: HubPartition,
+    checkpoint: Option<i64>,
+    /// Without a checkpoint.
+    start_at: Option<StartAt>,
+    lag: i64,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
+    let (all, mut findings) = (Manifests::load_by_namespace(&args.files, &cluster.namespace().await)?, Vec::new());
+    let count: usize = all.values().map(|it| it.packages.len() + it.services.len() + it.circuits.len()).sum();
+    if count == 0 {
+        return Err(Error::Usage("the files have no ServicePackage, PartitionedService or Circuit".to_owned()));
+    }
+    for (namespace, manifests) in &all {
+        for service in manifests.services.values() {
+            let mut service = service.clone();
+            service.metadata.namespace = Some(namespace.clone());
+            let mut finding = references(&service, manifests);
+            if !args.offline
+                && let Err(problem) = connections(&service, manifests, cluster, &mut finding).await
+            {
+                finding.problems.push(problem);
+            }
+            if args.output.format.is_none() {
+                print(&finding)?;
+            }
+            findings.push(finding);
+        }
+    }
+    match args.output.format {
+        Some(format) => say(format.write(&findings)?)?,
+        None => say(format!("Valid manifests: {count}"))?,
+    }
+    match findings.iter().filter(|finding| !finding.problems.is_empty()).count() {
+        0 => Ok(()),
+        failing => {
+            Err(Error::Declined(format!("{failing} of {} services would not run as they should", findings.len())))
+        }
+    }
+}
+
+fn references(service: &PartitionedService, manifests: &Manifests) -> Finding {
+    let (spec, mut finding) = (&service.spec, Finding { service: service.owner(), ..Finding::default() });
+    match manifests.packages.get(&spec.package_name) {
+        Some(package) => {
+            finding.problems.extend(package.spec.endpoint(spec.service_type.as_deref(), !spec.inputs.is_empty()).err())
+        }
+        None => finding.notes.push(format!("ServicePackage {} is not in the files", spec.package_name)),
+    }
+    let absent = spec.circuit_name.iter().filter(|name| !manifests.circuits.contains_key(*name));
+    finding.notes.extend(absent.map(|name| format!("Circuit {name} is not in the files")));
+    finding
+}
+
+async fn connections(
+    service: &PartitionedService,
+    manifests: &Manifests,
+    cluster: &Cluster,
+    finding: &mut Finding,
+) -> Result<(), Problem> {
+    let Some(checkpoints) = service.spec.checkpoints.as_ref().filter(|_| !service.spec.inputs.is_empty()) else {
+        return Ok(());
+    };
+    let (mut given, mut needs_cluster) = (BTreeMap::new(), false);
+    for secret in
+        service.spec.inputs.iter().map(Input::secret).chain([checkpoints.account.connection_secret_ref.as_ref()])
+    {
+        match secret.map(|reference| manifests.secrets.value(reference)).transpose()?.flatten().zip(secret) {
+            Some((value, reference)) => drop(given.insert(reference.clone(), value)),
+            None => needs_cluster |= secret.is_some() || std::env::var_os(TOKEN_FILE).is_none(),
+        }
+    }
+    let mut credentials = Credentials::given(given).or_token_file();
+    if needs_cluster {
+        let client = cluster.client().await.map_err(|_| {
+            Reason::SecretNotFound.because("its credentials are not in the files, and there is no cluster; add them, set KUBECONFIG, or pass --offline")
+        })?;
+        let (namespace, account) =
+            (service.namespace().unwrap_or_default(), account(&client, service, manifests).await);
+        credentials = credentials.or_secrets_in(&client, &namespace).or_account(&client, &namespace, account);
+    }
+    for input in &service.spec.inputs {
+        let found = async {
+            inspect::inspect(&credentials, &service.owner(), input, checkpoints).await?;
+            inspect::standings(&credentials, input, checkpoints).await
+        };
+        match found.await {
+            Ok(standings) => standings.into_iter().for_each(|standing| finding.add(standing)),
+            Err(problem) => finding.problems.push(problem.within(format!("input {}", input.name))),
+        }
+    }
+    Ok(())
+}
+
+async fn account(client: &Client, service: &PartitionedService, manifests: &Manifests) -> String {
+    let (name, api) = (
+        &service.spec.package_name,
+        Api::<ServicePackage>::namespaced(client.clone(), &service.namespace().unwrap_or_default()),
+    );
+    let package = match manifests.packages.get(name) {
+        Some(package) => Some(package.clone()),
+        None => kubernetes::call("read the package", api.get(name)).await.ok(),
+    };
+    account_name(service, package.as_ref().map(|package| &package.spec))
+}
+
+impl Finding {
+    fn add(&mut self, Standing { place, checkpoint, start_at, backlog, problem, .. }: Standing) {
+        self.problems.extend(problem.map(|problem| problem.within(&place)));
+        let checkpoint = checkpoint.map(|position| position.sequence);
+        self.hub_partitions.push(Resumption {
+            place,
+            checkpoint,
+            start_at: checkpoint.is_none().then_some(start_at),
+            lag: backlog.events,
+        });
+    }
+}
+
+fn print(finding: &Finding) -> Result<(), Error> {
+    let cells = |Resumption { place, checkpoint, start_at, lag }: &Resumption| {
+        let resumes = match (checkpoint, start_at) {
+            (Some(0..), _) => format!("after event {}", checkpoint.unwrap_or_default()),
+            (_, None) => "at the start".to_owned(),
+            (_, Some(StartAt::Checkpoint)) => "nowhere (no checkpoint)".to_owned(),
+            (_, Some(StartAt::Time(time))) => format!("at {time} (no checkpoint)"),
+            (_, Some(word)) => format!("at {word:?} (no checkpoint)"),
+        };
+        [place.input.clone(), place.id.clone(), resumes, lag.to_string()]
+    };
+    say(format!("Service {}", finding.service))?;
+    if !finding.hub_partitions.is_empty() {
+        say(format!(
+            "  {}",
+            table(["INPUT", "PARTITION", "RESUMES", "LAG"], finding.hub_partitions.iter().map(cells))
+                .replace('\n', "\n  ")
+        ))?;
+    }
+    finding.notes.iter().try_for_each(|note| say(format!("  note: {note}")))?;
+    finding.problems.iter().try_for_each(|problem| say(format!("  {problem}")))
+}

@@ -1,0 +1,60 @@
+//! What the operator and the worker share in serving Prometheus metrics. `docs/monitoring.md` lists them.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
+
+use axum::{Router, http::header, routing::get};
+use prometheus_client::{
+    encoding::prometheus_text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use tokio::net::TcpListener;
+use tracing::{info, warn};
+
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub type Labels = Vec<(&'static str, String)>;
+pub type Gauges = Family<Labels, Gauge>;
+pub type Counters = Family<Labels, Counter>;
+
+pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.map(|(name, value)| (name, value.to_owned())).into()
+}
+
+/// A family for one scrape.
+pub fn gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
+    let family = Gauges::default();
+    registry.register(name, help, family.clone());
+    family
+}
+
+/// 0.0.0.0 takes in IPv6 too where there is any, because some pods have no other address.
+pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let both =
+        (address.ip() == Ipv4Addr::UNSPECIFIED).then(|| SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port())));
+    TcpListener::bind(&both.into_iter().chain([address]).collect::<Vec<_>>()[..]).await
+}
+
+/// `collect` fills a new registry for each scrape, so that no series outlives its subject. The work goes on even if the
+/// port is taken.
+pub async fn serve(address: SocketAddr, collect: impl Fn(&mut Registry) + Send + Sync + 'static) {
+    let collect = Arc::new(collect);
+    let scrape = async move || {
+        let (mut registry, mut text) = (Registry::with_prefix("penstock"), String::new());
+        collect(&mut registry);
+        prometheus_text::encode(&mut text, &registry).expect("text can be written to memory");
+        ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
+    };
+    let serving = async {
+        let listener = listen(address).await?;
+        info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        axum::serve(listener, Router::new().route("/metrics", get(scrape)).route("/healthz", get(async || "ok"))).await
+    };
+    if let Err(error) = serving.await {
+        warn!("cannot serve metrics on {address}: {error}");
+    }
+}

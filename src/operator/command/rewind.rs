@@ -1,0 +1,98 @@
+//! Moving checkpoints.
+
+use super::{Error, Target};
+use crate::{
+    api::{CommandSpec, Move, Problem, Reason, StartAt},
+    delivery::{Again, Notes},
+    event::Position,
+    store::{
+        Source, Store,
+        checkpoint::{self, Checkpoint, Claim, Holder},
+    },
+    upstream::{
+        Upstream, resume,
+        seek::{Found, Goal, seek},
+    },
+};
+
+pub fn goal(spec: &CommandSpec) -> Result<Goal, Error> {
+    match (spec.to, spec.sequence_number) {
+        (Some(StartAt::Earliest), None) => Ok(Goal::Earliest),
+        (Some(StartAt::Latest), None) => Ok(Goal::Latest),
+        (Some(StartAt::Time(time)), None) => Ok(Goal::Time(time)),
+        (None, Some(sequence)) => Ok(Goal::Sequence(sequence)),
+        _ => Err(Error::Incomplete("exactly one of to and sequenceNumber")),
+    }
+}
+
+pub struct Rewind<'a> {
+    pub target: &'a Target<'a>,
+    pub store: &'a Store,
+    pub goal: Goal,
+    pub replay_id: String,
+    /// A dry run has none.
+    pub epoch: Option<i64>,
+}
+
+impl Rewind<'_> {
+    pub async fn one(&self, id: &str) -> Move {
+        let mut done = Move { hub_partition: id.to_owned(), ..Move::default() };
+        let result = async {
+            let (upstream, source) = Upstream::connect(&self.target.credentials, self.target.input).await?;
+            let result = self.carry_out(&upstream, &source, &mut done).await;
+            upstream.close().await;
+            result
+        };
+        done.error = result.await.err().map(|problem| problem.message);
+        done
+    }
+
+    async fn carry_out(&self, upstream: &Upstream, source: &Source, done: &mut Move) -> Result<(), Problem> {
+        let (id, Target { input, checkpoints, service, .. }) = (done.hub_partition.as_str(), self.target);
+        let (old, created) = (checkpoint::find(self.store, source, id).await?, upstream.info().await?.created);
+        let is_ours = |position: &Position| !resume::is_from_another_hub(position, created);
+        let old = old.filter(|old| old.position.as_ref().is_some_and(is_ours));
+        let from = old.as_ref().and_then(|old| old.position.as_ref()).filter(|_| input.event_hub.is_some());
+        done.from = from.map(|position| position.sequence.saturating_add(1));
+
+        let found = seek(upstream, id, self.goal, input.start_at, self.epoch).await;
+        let Some(epoch) = self.epoch else {
+            done.to = match found {
+                Err(problem) if problem.reason == Reason::Fenced => {
+                    self.seek_aside(id).await.ok().and_then(|(_, next)| next)
+                }
+                found => found?.1,
+            };
+            return Ok(());
+        };
+        let (position, next) = found?;
+        // Claiming it as a reader would keeps a worker that has not let go from undoing this.
+        let mut holder = Holder::new(source.clone(), id, Claim { owner: service.owner(), epoch });
+        holder.claim(self.store, checkpoints.take_over_from.as_deref(), Ok(position.clone())).await?;
+        let notes = Notes { rewound: old.and_then(|old| self.again(old)), ..Notes::default() };
+        holder.write(self.store, &position, &notes.after(position.sequence)).await?;
+        done.to = next;
+        Ok(())
+    }
+
+    /// The hub lets nobody look beside a running worker, but every hub has a default consumer group.
+    async fn seek_aside(&self, id: &str) -> Result<Found, Problem> {
+        let mut input = self.target.input.clone();
+        input.event_hub.iter_mut().for_each(|hub| hub.consumer_group = "$Default".to_owned());
+        let (upstream, _) = Upstream::connect(&self.target.credentials, &input).await?;
+        let found = seek(&upstream, id, self.goal, input.start_at, None).await;
+        upstream.close().await;
+        found
+    }
+
+    fn again(&self, Checkpoint { position, notes, .. }: Checkpoint) -> Option<Again> {
+        let (id, position, earlier) = (self.replay_id.clone(), position?, notes.rewound);
+        if self.target.input.blobs.is_some() {
+            let until = position.enqueued.max(earlier.and_then(|again| again.until))?;
+            return Some(Again { id, through: i64::MAX, until: Some(until) });
+        }
+        let through =
+            notes.done.last().into_iter().chain(earlier.map(|again| again.through)).fold(position.sequence, i64::max);
+        Some(Again { id, through, until: None })
+    }
+}

@@ -1,0 +1,60 @@
+//! Dead-lettering the event that holds up a hub partition.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Error, Target};
+use crate::{
+    api::{HubPartition, Reason},
+    delivery::{Cause, Condemned},
+    store::{
+        Source, Store,
+        checkpoint::{Claim, Holder},
+        dead_letter::{DeadLetter, Shelf},
+    },
+    upstream::Upstream,
+};
+
+const READ_DEADLINE: Duration = Duration::from_secs(20);
+
+/// Claims the checkpoint as a reader would, so that a worker which has not let go cannot undo this.
+pub async fn skip(target: &Target<'_>, store: &Store, id: &str, sequence: i64, epoch: i64) -> Result<(), Error> {
+    let (upstream, source) = Upstream::connect(&target.credentials, target.input).await?;
+    let skipped = skip_in(target, (&upstream, &source), store, (id, sequence), epoch).await;
+    upstream.close().await;
+    skipped
+}
+
+async fn skip_in(
+    target: &Target<'_>,
+    (upstream, source): (&Upstream, &Source),
+    store: &Store,
+    (id, sequence): (&str, i64),
+    epoch: i64,
+) -> Result<(), Error> {
+    let owner = target.service.owner();
+    let mut holder = Holder::new(source.clone(), id, Claim { owner: owner.clone(), epoch });
+    let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, so nothing holds it up"));
+    let (position, mut notes) = holder.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
+    if notes.failing_head() != Some(sequence) || !upstream.bears_out(&position, &notes).await? {
+        return Err(Error::NotTheHead(sequence));
+    }
+
+    let event = tokio::time::timeout(READ_DEADLINE, upstream.event(id, &position, sequence, epoch)).await;
+    let event = event.map_err(|_| Reason::HubUnreachable.because("the event does not come; try again"))??;
+    let event = event.ok_or(Error::Expired(sequence))?;
+
+    let condemned = Condemned {
+        event: event.into(),
+        cause: Cause::Skipped,
+        attempts: notes.calls.unwrap_or(0),
+        error: notes.error.clone(),
+    };
+    let place = HubPartition { input: target.input.name.clone(), id: id.to_owned() };
+    Shelf::new(store, &target.known.source)
+        .put(&DeadLetter::new(&owner, source, &place, &condemned, Timestamp::now()))
+        .await?;
+    notes.skip(sequence);
+    Ok(holder.write(store, &position, &notes).await?)
+}

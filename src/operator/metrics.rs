@@ -1,0 +1,88 @@
+//! The operator's metrics. Only the leader has the caches, so the others give none but `operator_leader`.
+
+use kube::ResourceExt;
+use prometheus_client::registry::Registry;
+
+use super::{cache::Key, world::World};
+use crate::{
+    api::CircuitState,
+    metrics::{Counters, gauges, labels},
+};
+
+pub fn collect(world: &World, registry: &mut Registry) {
+    let leads = world.leading.is_cancelled();
+    gauges(registry, "operator_leader", "1 on the replica that leads").get_or_create(&Vec::new()).set(leads.into());
+    if leads {
+        reconciles(world, registry);
+        services(world, registry);
+        circuits(world, registry);
+        lags(world, registry);
+    }
+}
+
+fn reconciles(world: &World, registry: &mut Registry) {
+    let passes = Counters::default();
+    for (controller, tally) in [
+        ("group", &world.group_queue.tally),
+        ("circuit", &world.circuit_queue.tally),
+        ("survey", &world.survey_queue.tally),
+        ("lag", &world.lag_queue.tally),
+        ("command", &world.command_queue.tally),
+        ("notice", &world.notice_queue.tally),
+    ] {
+        for (outcome, count) in
+            [("success", &tally.successes), ("conflict", &tally.conflicts), ("error", &tally.errors)]
+        {
+            passes.get_or_create(&labels([("controller", controller), ("outcome", outcome)])).inc_by(count.get());
+        }
+    }
+    registry.register("reconciles", "Passes of the operator's controllers", passes);
+}
+
+fn services(world: &World, registry: &mut Registry) {
+    let ready = gauges(registry, "service_ready", "1 if the service is Ready, with the reason either way");
+    let replicas = gauges(registry, "replicas", "Replicas that are ready, and that are wanted");
+    for service in world.services.all() {
+        let (Some(status), Some(condition)) = (&service.status, service.condition("Ready")) else { continue };
+        let Key { namespace, name } = &Key::of(&service.metadata);
+        let with = |label, value| labels([("namespace", namespace), ("service", name), (label, value)]);
+        ready.get_or_create(&with("reason", &condition.reason)).set((condition.status == "True").into());
+        for (state, count) in ["ready", "wanted"].into_iter().zip(status.ready.split('/')) {
+            replicas.get_or_create(&with("state", state)).set(count.parse().unwrap_or(0));
+        }
+    }
+}
+
+fn circuits(world: &World, registry: &mut Registry) {
+    let states = gauges(registry, "circuit_state", "1 for the state that the circuit is in, and 0 for the others");
+    for circuit in world.circuits.all() {
+        let (namespace, name) = (circuit.namespace().unwrap_or_default(), circuit.name_any());
+        for state in [CircuitState::Closed, CircuitState::Open, CircuitState::HalfOpen] {
+            let series = labels([("namespace", &namespace), ("circuit", &name), ("state", &format!("{state:?}"))]);
+            states
+                .get_or_create(&series)
+                .set(circuit.status.as_ref().is_some_and(|status| status.state == state).into());
+        }
+    }
+}
+
+fn lags(world: &World, registry: &mut Registry) {
+    let events = gauges(registry, "lag_events", "Events beyond the checkpoint");
+    let seconds = gauges(registry, "lag_seconds", "About how long the oldest of them had waited when measured");
+    let headroom = gauges(registry, "retention_headroom_events", "Events that can expire before an unread one does");
+    let measured = gauges(registry, "lag_measured_timestamp_seconds", "When the service's lag was last measured");
+    for (Key { namespace, name }, watch) in &*world.lags.lock() {
+        let Some(time) = watch.gauge.measured() else { continue };
+        measured.get_or_create(&labels([("namespace", namespace), ("service", name)])).set(time.as_second());
+        let at = |input, id| labels([("namespace", namespace), ("service", name), ("input", input), ("partition", id)]);
+        for lag in &watch.gauge.status.hub_partitions {
+            events.get_or_create(&at(&lag.place.input, &lag.place.id)).set(lag.events);
+            seconds.get_or_create(&at(&lag.place.input, &lag.place.id)).set(lag.seconds(time));
+        }
+        for standing in &watch.gauge.standings {
+            if let Some(left) = standing.backlog.headroom {
+                headroom.get_or_create(&at(&standing.place.input, &standing.place.id)).set(left);
+            }
+        }
+    }
+}

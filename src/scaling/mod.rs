@@ -1,0 +1,9 @@
+//! The rules of lag and autoscaling. Nothing here does I/O or reads a clock; `docs/scaling.md` states them for users.
+
+mod lag;
+mod scaler;
+#[cfg(test)]
+mod tests;
+
+pub use lag::{Gauge, Standing};
+pub use scaler::{Load, Scaler, wish};

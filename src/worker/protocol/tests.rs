@@ -1,0 +1,169 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+
+fn endpoint(mut dialect: Value) -> Endpoint {
+    dialect.as_object_mut().unwrap().extend(
+        json!({"serviceType": "t", "codePackage": "c", "port": 1, "path": "/Orders"}).as_object().cloned().unwrap(),
+    );
+    serde_json::from_value(dialect).unwrap()
+}
+
+fn call(dialect: Value, events: &[Event]) -> Request {
+    let source = Source { namespace: "Shop.example".into(), hub: "orders".into(), consumer_group: "g".into() };
+    let again = Again { id: "r".into(), through: -1, until: None };
+    let envelope = Envelope::new(&source, &HubPartition { input: "in".into(), id: "3".into() }, Some(again));
+    request(&endpoint(dialect), &[envelope], events)
+}
+
+fn body(dialect: Value, events: &[Event]) -> Value {
+    serde_json::from_slice(&call(dialect, events).body).unwrap()
+}
+
+fn order() -> Event {
+    Event {
+        sequence: 42,
+        offset: "900".into(),
+        enqueued: "2026-01-02T03:04:05.678Z".parse().unwrap(),
+        partition_key: Some("alice".into()),
+        body: br#"{"n":1}"#.into(),
+        properties: [("Retry-Count", 2)].into_iter().collect(),
+        ..Event::default()
+    }
+}
+
+fn verdict(dialect: Value, events: usize, status: u16, body: &str) -> String {
+    let answer = Answer { status, body: body.into(), cut_short: body.ends_with("..."), retry_after: None };
+    format!("{:?}", outcome(&endpoint(dialect), events, &answer)).split('(').next().unwrap().to_owned()
+}
+
+#[test]
+fn a_cloud_event_has_the_documented_attributes() {
+    let expected = json!({
+        "specversion": "1.0", "id": "3-42-1767323045678", "source": "sb://shop.example/orders",
+        "type": "dev.penstock.event", "time": "2026-01-02T03:04:05.678Z", "input": "in", "partitionid": "3",
+        "sequencenumber": "42", "offset": "900", "enqueuedtime": "2026-01-02T03:04:05.678Z",
+        "partitionkey": "alice", "properties": "{\"Retry-Count\":2}", "datacontenttype": "application/json",
+        "data": {"n": 1},
+    });
+    assert_eq!(body(json!({}), &[order()]), json!([expected]));
+    assert_eq!(body(json!({"batch": false}), &[order()]), expected);
+}
+
+#[test]
+fn json_goes_as_it_came_and_the_rest_as_base64() {
+    for (body, ending) in [
+        (&b"{ \"b\": 1.50, \"a\": 99999999999999999999 }"[..], r#""data":{ "b": 1.50, "a": 99999999999999999999 }"#),
+        (b"\xef\xbb\xbf[1]\r\n", r#""data":[1]"#),
+        (b"", r#""data_base64":"""#),
+        (b"1},{", r#""data_base64":"MX0sew==""#),
+        (b"\"\xff\"", r#""data_base64":"Iv8i""#),
+    ] {
+        let text = String::from_utf8(call(json!({}), &[Event { body: body.into(), ..Event::default() }]).body).unwrap();
+        assert!(text.ends_with(&format!("{ending}}}]")), "{text}");
+    }
+}
+
+#[test]
+fn a_trace_is_a_header_only_if_it_is_well_formed_and_every_event_has_it() {
+    let with = |name: &str, value: &str| Event {
+        properties: [(name, value), ("tracestate", "a=1\r\nx: y")].into_iter().collect(),
+        ..order()
+    };
+    let both = [with("traceparent", PARENT), with("Diagnostic-Id", PARENT)];
+    assert_eq!(call(json!({}), &both).trace, Some(Trace { parent: PARENT.into(), state: None }));
+    let mixed = [with("traceparent", PARENT), with("traceparent", &format!("{PARENT}\r\nx: y"))];
+    assert_eq!(call(json!({}), &mixed).trace, None);
+    let sent = body(json!({}), &mixed);
+    assert_eq!(json!([sent[0]["traceparent"], sent[1]["traceparent"]]), json!([PARENT, null]));
+}
+
+#[test]
+fn dapr_gets_a_published_cloud_event_as_it_is_and_anything_else_wrapped() {
+    let published =
+        Event { body: br#"{"specversion":"1.0","id":"a","source":"b","topic":"t","data":7}"#.into(), ..order() };
+    let kept = json!({"specversion": "1.0", "id": "a", "source": "b", "topic": "t", "pubsubname": "bus", "data": 7});
+    assert_eq!(body(json!({"protocol": "Dapr", "pubsubName": "bus"}), &[published]), kept);
+    let wrapped = body(json!({"protocol": "Dapr"}), &[order()]);
+    assert_eq!(json!([wrapped["topic"], wrapped["pubsubname"], wrapped["data"]]), json!(["orders", "in", {"n": 1}]));
+    assert_eq!(body(json!({"protocol": "Dapr", "rawPayload": true}), &[order()])["data_base64"], "eyJuIjoxfQ==");
+    let entry =
+        json!({"entryId": "1", "event": wrapped, "metadata": {"Retry-Count": "2"}, "contentType": cloudevents::SINGLE});
+    assert_eq!(body(json!({"protocol": "Dapr", "batch": true}), &[order(), order()])["entries"][1], entry);
+}
+
+#[test]
+fn dapr_answers_with_statuses() {
+    for (status, answer, expected) in [
+        (200, "", "Done"),
+        (200, "null", "Done"),
+        (200, r#"{"success": true}"#, "Done"),
+        (200, r#"{"status": "SUCCESS"}"#, "Done"),
+        (200, r#"{"status": "RETRY"}"#, "Failed"),
+        (200, r#"{"status": "ok"}"#, "Failed"),
+        (200, r#"{"status": "DROP"}"#, "Rejected"),
+        (200, r#"{"log": "..."#, "Failed"),
+        (400, "", "Failed"),
+        (404, "", "Failed"),
+        (429, "", "Busy"),
+    ] {
+        assert_eq!(verdict(json!({"protocol": "Dapr"}), 1, status, answer), expected, "{status} {answer}");
+    }
+    for (statuses, expected) in [
+        (&["SUCCESS", "SUCCESS"][..], "Done"),
+        (&["SUCCESS"], "Failed"),
+        (&["SUCCESS", "DROP"], "Rejected"),
+        (&["DROP", "RETRY"], "Failed"),
+    ] {
+        let entries: Vec<_> = statuses
+            .iter()
+            .enumerate()
+            .map(|(id, status)| json!({"entryId": id.to_string(), "status": status}))
+            .collect();
+        assert_eq!(
+            verdict(json!({"protocol": "Dapr", "batch": true}), 2, 200, &json!({"statuses": entries}).to_string()),
+            expected
+        );
+    }
+}
+
+#[test]
+fn functions_gets_values_as_json_within_strings() {
+    let many = body(
+        json!({"protocol": "AzureFunctions", "bindingName": "events"}),
+        &[order(), Event { partition_key: None, ..order() }],
+    );
+    assert_eq!(many["Data"], json!({"events": r#"["{\"n\":1}","{\"n\":1}"]"#}));
+    let metadata = &many["Metadata"];
+    assert_eq!(
+        json!([
+            metadata["SequenceNumberArray"],
+            metadata["PartitionKeyArray"],
+            metadata["PartitionContext"]["PartitionId"],
+            metadata["sys"]["MethodName"]
+        ]),
+        json!(["[42,42]", r#"["alice",null]"#, "3", "Orders"])
+    );
+    let one = body(json!({"protocol": "AzureFunctions", "bindingName": "event", "batch": false}), &[order()]);
+    let metadata = &one["Metadata"];
+    assert_eq!(
+        json!([
+            one["Data"]["event"],
+            metadata["SequenceNumber"],
+            metadata["PartitionKey"],
+            metadata["EnqueuedTimeUtc"],
+            metadata["Properties"]
+        ]),
+        json!([r#""{\"n\":1}""#, "42", r#""alice""#, "2026-01-02T03:04:05.678", {"Retry-Count": 2}])
+    );
+}
+
+#[test]
+fn a_function_that_returns_outputs_is_held_up() {
+    let answered = |status, body| verdict(json!({"protocol": "AzureFunctions"}), 1, status, body);
+    assert_eq!(answered(200, r#"{"Outputs": {"res": null}, "Logs": [], "ReturnValue": null}"#), "Done");
+    assert_eq!(answered(200, r#"{"outputs": {"queue": "x"}}"#), "Busy");
+    assert_eq!(answered(400, ""), "Failed");
+}

@@ -1,0 +1,105 @@
+//! Where reading resumes when the hub is not as the checkpoints left it, and what `penstock check` says of that.
+
+use nix::sys::signal::Signal;
+
+use crate::support::{
+    Value,
+    hub::{self, Hub, order},
+    json,
+    local::{LOOPBACK, Rig},
+    manifests::input,
+    process::{attempt, penstock},
+    proxy::Proxy,
+    text, until,
+};
+
+/// Whether it passes, and what it says of the one service.
+fn check(rig: &Rig, changes: Value) -> (bool, Value) {
+    let output = rig.command("check", changes).args(["-o", "json", "-n", "penstock-run"]).output().unwrap();
+    (output.status.success(), serde_json::from_slice::<Value>(&output.stdout).unwrap()[0].take())
+}
+
+fn with(changes: Value) -> Value {
+    json!({"inputs": [input("billing", changes)]})
+}
+
+#[test]
+fn check_tells_where_each_partition_would_resume_and_writes_nothing() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:3"]);
+    let rig = Rig::new(&hub.connection());
+    (0..2).for_each(|partition| hub.send_to(partition, (0..10).map(order)));
+    rig.store.put_checkpoint(&format!("{}/orders/billing/checkpoint/0", hub.address), 3, "");
+    let before = rig.store.list("");
+    let said = attempt(&mut rig.command("check", json!({})), "").unwrap();
+    let rows: Vec<_> = said.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(
+        rows[2..5],
+        [
+            "orders 0 after event 3 6",
+            "orders 1 at Earliest (no checkpoint) 10",
+            "orders 2 at Earliest (no checkpoint) 0"
+        ]
+    );
+    let (passes, found) = check(&rig, with(json!({"startAt": "Checkpoint"})));
+    assert_eq!((passes, &found["problems"][1]["reason"]), (false, &json!("CheckpointMissing")));
+    assert_eq!(check(&rig, with(json!({"startAt": "Latest"}))).1["hubPartitions"][1]["lag"], 0);
+    assert_eq!(check(&rig, with(json!({"eventHub": {"name": "absent"}}))).1["problems"][0]["reason"], "HubNotFound");
+    assert_eq!(rig.store.list(""), before);
+}
+
+#[test]
+fn a_new_hub_partition_is_read_from_its_start_whatever_start_at_says() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let (rig, latest) = (Rig::new(&hub.connection()), with(json!({"startAt": "Latest"})));
+    hub.send_to(0, [order(99)]);
+    let mut run = rig.run(latest.clone());
+    rig.store.passes(1);
+    run.stop();
+
+    hub.process.signal(Signal::SIGUSR2);
+    let send = || {
+        attempt(
+            penstock()
+                .args(["send", "--hub=orders", "--partition=1"])
+                .env("PENSTOCK_CONNECTION_STRING", hub.connection()),
+            order(0).to_string(),
+        )
+    };
+    until("the new partition", send, Result::is_ok);
+    assert_eq!(check(&rig, latest.clone()).1["hubPartitions"][1]["lag"], 1);
+    let _run = rig.run(latest);
+    rig.handler.gets_once([0]);
+}
+
+#[test]
+fn an_offset_from_before_a_failover_stalls_until_told_to_skip() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let rig = Rig::new(&hub.connection());
+    hub.send_to(0, (0..5).map(order));
+    rig.store.put_checkpoint(&format!("{}/orders/billing/checkpoint/0", hub.address), 2, "1:2:900");
+    let mut run = rig.run(json!({}));
+    let stall = run.says("PositionLost");
+    assert!(stall.contains("geo-failover") && stall.contains("penstock rewind"), "{stall}");
+    run.stop();
+    assert_eq!(rig.handler.numbers().len(), 0);
+    let _run = rig.run(with(json!({"onPositionLost": "Skip"})));
+    rig.handler.gets_once(0..5);
+}
+
+#[test]
+fn a_hub_that_was_made_again_stalls_and_all_its_events_are_lag() {
+    let mut hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let proxy = Proxy::to(hub.address);
+    let rig = Rig::new(&hub::connection_string(proxy.address, hub::KEY));
+    hub.send_to(0, (0..5).map(order));
+    let run = rig.run(json!({}));
+    rig.store.passes(5);
+
+    hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    hub.send_to(0, (5..15).map(order));
+    proxy.divert(Some(hub.address));
+    run.says("made again");
+    let (passes, found) = check(&rig, json!({}));
+    assert!(!passes && text(&found["problems"][0]["message"]).contains("made again"), "{found}");
+    assert_eq!((&found["hubPartitions"][0]["lag"], rig.handler.numbers().len()), (&json!(10), 5));
+}
