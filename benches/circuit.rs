@@ -1,11 +1,9 @@
-//! How fast the circuit acts on the local cluster: `make bench`.
+//! How fast the circuit acts on the local cluster.
 //!
 //! Three exclusive pods read six hub partitions. Five have a backlog and a call always under way; the sixth gets the
 //! poison event that passes the threshold. Each time is taken on this machine, at the downstream or from a watch.
 
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/e2e/support/mod.rs"]
-mod support;
+mod common;
 
 use std::{
     io::{BufRead, BufReader},
@@ -14,14 +12,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-use support::{
+use common::support::{
     cluster::{Site, kubeconfig},
     hub::order,
     json,
     manifests::object,
     merged, until, until_eq,
 };
+use parking_lot::Mutex;
 
 const RUNS: usize = 5;
 const THRESHOLD: usize = 30;

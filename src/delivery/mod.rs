@@ -98,7 +98,7 @@ pub enum Cause {
     Abandoned,
     /// Someone skipped it.
     Skipped,
-    /// It is a record of a blob, and not JSON.
+    /// It is a record of a blob and not JSON, or has an AMQP value that is nested too deeply.
     Malformed,
     /// These four are policies of event time.
     NoTime,

@@ -31,13 +31,24 @@ pub fn malformed(what: &str) -> io::Error {
 }
 
 /// The length of the encoded value at the start of `bytes`. It also bounds the nesting, which the decoder does not.
-pub fn value_length(bytes: &[u8], depth: u32) -> Option<usize> {
+fn value_length(bytes: &[u8], depth: u32) -> Option<usize> {
     let (&code, rest) = bytes.split_first().filter(|_| depth < MAX_DEPTH)?;
     if code != 0 {
         return Some(1 + data_length(code, rest, depth)?);
     }
     let descriptor = value_length(rest, depth + 1)?;
     Some(1 + descriptor + value_length(&rest[descriptor..], depth + 1)?)
+}
+
+/// The length of a described value, of which only the outside is looked at.
+pub fn section_length(bytes: &[u8]) -> Option<usize> {
+    let start = 1 + value_length(bytes.strip_prefix(&[0])?, 1)?;
+    let length = match *bytes.get(start..)? {
+        [0xd0 | 0xd1 | 0xf0, a, b, c, d, ..] => 5 + u32::from_be_bytes([a, b, c, d]) as usize,
+        [0xc0 | 0xc1 | 0xe0, size, ..] => 2 + usize::from(size),
+        ref other => value_length(other, 1)?,
+    };
+    Some(start + length).filter(|end| *end <= bytes.len())
 }
 
 /// The high half of a type's code gives its width, or that of its size.

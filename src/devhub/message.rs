@@ -22,7 +22,7 @@ impl Message {
         let mut sections = Vec::new();
         while !bytes.is_empty() {
             let code = bytes.strip_prefix(&[0]).and_then(frame::decode).as_ref().and_then(frame::number);
-            let (Some(code), Some(length)) = (code, frame::value_length(&bytes, 0)) else {
+            let (Some(code), Some(length)) = (code, frame::section_length(&bytes)) else {
                 return Err(Refusal::new(Refusal::DECODE, "The message is not a sequence of AMQP sections."));
             };
             sections.push((code.unsigned_abs(), bytes.split_to(length)));

@@ -298,7 +298,7 @@ impl World {
             let Checkpoint { position, notes, .. } = partition.stored.clone();
             let (position, epoch) = (position.unwrap(), partition.epoch);
             partition.stored.claim = Some(Claim { owner: SERVICE.to_owned(), epoch });
-            partition.history.push(Fact::Claimed { epoch });
+            partition.history.push(Fact::Checkpointed { sequence: position.sequence, epoch });
             let (next, probe) = (
                 (position.sequence + 1) as usize,
                 if let Mode::Probe { allowance, .. } = mode { Some(allowance) } else { None },
@@ -349,6 +349,9 @@ impl World {
             happened = true;
         }
         while let Some(condemned) = reader.dispatcher.next_dead_letter() {
+            partition
+                .history
+                .extend((condemned.cause != Cause::Convicted).then_some(Fact::Unwanted(condemned.event.sequence)));
             partition.history.push(Fact::DeadLettered(condemned.event.sequence));
             partition.dead.entry(condemned.event.sequence).or_insert((condemned.cause, now));
             reader.dispatcher.buried(instant);
@@ -407,7 +410,7 @@ impl World {
 
     /// The handler: how long it takes over a call, and what comes of it.
     fn handle(&mut self, reader: usize, call: &Call) -> (u64, Outcome) {
-        let Reader { partition, worker, .. } = self.readers[reader];
+        let Reader { partition, worker, epoch, .. } = self.readers[reader];
         let planned: Vec<_> = call
             .events
             .iter()
@@ -442,6 +445,7 @@ impl World {
                 let facts = planned.iter().map(|(sequence, event)| Fact::Handled {
                     sequence: *sequence,
                     key: if by_key { event.key } else { 0 },
+                    epoch,
                 });
                 self.partitions[partition].history.extend(facts);
                 answer(200)

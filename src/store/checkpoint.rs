@@ -10,6 +10,7 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
+const MICROSOFTS_KEYS: [&str; 3] = ["offset", "sequencenumber", "clientidentifier"];
 const MAX_BODY: u64 = 256 << 20;
 /// A write that meets this many conflicts in a row gives up until its caller tries again.
 const CONFLICTS: usize = 4;
@@ -36,6 +37,10 @@ fn unreadable(name: &str, what: &str) -> Problem {
     Reason::CheckpointUnreadable.because(format!("checkpoint {name} {what}"))
 }
 
+fn foreign(name: &str) -> Problem {
+    unreadable(name, "is not in a format of Penstock or of Microsoft's clients; use another container, or delete it")
+}
+
 impl Checkpoint {
     /// Reads the metadata alone.
     fn from_head(Head { name, metadata, .. }: &Head) -> Result<Self, Problem> {
@@ -50,7 +55,8 @@ impl Checkpoint {
         }
         let enqueued = text("penstockenqueued").and_then(|time| time.parse().ok());
         let position = match (number("sequencenumber")?, text("offset")) {
-            (None, None) => None,
+            (None, None) if metadata.keys().all(|key| MICROSOFTS_KEYS.contains(&key.as_str())) => None,
+            (None, None) => return Err(foreign(name)),
             (Some(-1), None | Some("-1")) => Some(Position { enqueued, ..Position::start() }),
             (Some(sequence), offset) if (0..i64::MAX).contains(&sequence) => {
                 Some(Position { sequence, offset: offset.unwrap_or_default().to_owned(), enqueued })
@@ -104,8 +110,12 @@ fn encode(position: &Position, notes: &Notes, claim: &Claim) -> (Metadata, Strin
 async fn read(store: &Store, name: &str) -> Result<Option<(Checkpoint, String)>, Problem> {
     let Some(blob) = store.get(name, MAX_BODY).await? else { return Ok(None) };
     let mut checkpoint = Checkpoint::from_head(&blob.head)?;
+    let has_body = blob.body.as_ref().is_none_or(|body| !body.is_empty());
+    if has_body && checkpoint.position.is_none() {
+        return Err(foreign(name));
+    }
     // Clients that only set metadata leave our body behind, but drop our keys.
-    if checkpoint.claim.is_some() && blob.body.as_ref().is_none_or(|body| !body.is_empty()) {
+    if has_body && checkpoint.claim.is_some() {
         let notes = blob.body.and_then(|body| serde_json::from_slice(&body).ok());
         checkpoint.notes =
             notes.ok_or_else(|| unreadable(name, "has a damaged body; empty it, keeping the metadata"))?;

@@ -29,6 +29,8 @@ use crate::{
 /// How much of an answer is read: to quote it, or where it has to be understood.
 const QUOTED: usize = 16 << 10;
 const UNDERSTOOD: usize = 2 << 20;
+/// A success counts only once it has ended, so this much of one is read and thrown away.
+const HEARD_OUT: usize = 64 << 20;
 /// Shorter than the keep-alive of common servers, whose closing of an idle connection would look like a crash.
 const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 /// A dying process may still accept a connection. Without this pause the next event would take the blame.
@@ -121,10 +123,14 @@ impl Handler {
         };
         let is_plain = self.endpoint.dialect.protocol == Protocol::CloudEvents || !head.status.is_success();
         let (mut text, limit) = (Vec::new(), if is_plain { QUOTED } else { UNDERSTOOD });
-        match timeout_at(deadline, read_start(body, &mut text, limit)).await {
+        let most = if head.status.is_success() { HEARD_OUT } else { limit };
+        match timeout_at(deadline, read(body, &mut text, limit, most)).await {
             // A handler may send its status before it has done the work.
             Err(_) if head.status.is_success() => late(),
             Ok(Err(_)) if head.status.is_success() => lost(),
+            Ok(Ok(false)) if head.status.is_success() => {
+                Outcome::Failed(error(format!("the answer is longer than {} MiB", HEARD_OUT >> 20)))
+            }
             _ => {
                 let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
                 let retry_after = asked.and_then(|value| retry_after(value, Timestamp::now()));
@@ -136,13 +142,18 @@ impl Handler {
     }
 }
 
-async fn read_start(mut body: Incoming, text: &mut Vec<u8>, limit: usize) -> Result<(), hyper::Error> {
-    while text.len() < limit
-        && let Some(frame) = body.frame().await
-    {
-        text.extend(frame?.data_ref().into_iter().flatten());
+/// Keeps about `limit` bytes, and returns whether the body ended within `most`.
+async fn read(mut body: Incoming, text: &mut Vec<u8>, limit: usize, most: usize) -> Result<bool, hyper::Error> {
+    let mut length = 0;
+    while length < most {
+        let Some(frame) = body.frame().await else { return Ok(true) };
+        let data = frame?.into_data().unwrap_or_default();
+        if length < limit {
+            text.extend_from_slice(&data);
+        }
+        length += data.len();
     }
-    Ok(())
+    Ok(false)
 }
 
 /// Seconds, or an HTTP date.

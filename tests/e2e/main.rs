@@ -6,6 +6,7 @@ mod support;
 /// On Azurite, `penstock hub` and Microsoft's clients.
 mod local {
     mod any_hub;
+    mod bad_input;
     mod blobs;
     mod cli;
     mod delivery;
@@ -21,6 +22,7 @@ mod local {
 /// On three nodes, with the operator installed by Helm. Each test has a namespace of its own.
 mod cluster {
     mod admission;
+    mod chaos;
     mod circuit;
     mod conditions;
     mod control_plane;

@@ -7,6 +7,7 @@ import threading
 from datetime import datetime
 
 from azure.eventhub import CloseReason, EventData, EventHubConsumerClient, EventHubProducerClient
+from azure.eventhub.amqp import AmqpAnnotatedMessage
 from azure.eventhub.extensions.checkpointstoreblob import BlobCheckpointStore
 
 action, options = sys.argv[1], json.loads(sys.argv[2])
@@ -26,6 +27,33 @@ def send():
             batch.add(event)
         producer.send_batch(batch)
         say(partitions=producer.get_partition_ids())
+
+
+def odd():
+    """Sends bodies that are not plain data."""
+    sys.setrecursionlimit(100_000)
+    deep, keys = [], 1
+    for _ in range(3000):
+        deep = [deep]
+    for _ in range(40):
+        keys = Key({keys: 1})
+    bodies = {
+        "empty": {"data_body": b""},
+        "value": {"value_body": {"a": [1, "b"]}},
+        "sequence": {"sequence_body": [[1, "b"], [True]]},
+        "deep": {"value_body": deep},
+        "keys": {"value_body": keys},
+    }
+    with EventHubProducerClient.from_connection_string(connection, eventhub_name=hub, retry_total=0) as producer:
+        for kind in options["kinds"]:
+            producer.send_event(AmqpAnnotatedMessage(**bodies[kind]))
+    say()
+
+
+class Key(dict):
+    """A map that can be the key of a map."""
+
+    __hash__ = object.__hash__
 
 
 def receive():
@@ -83,6 +111,6 @@ def plain(value):
 
 
 try:
-    {"send": send, "receive": receive}[action]()
+    {"send": send, "odd": odd, "receive": receive}[action]()
 except Exception as error:
     say(error=str(error))

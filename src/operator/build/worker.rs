@@ -67,7 +67,7 @@ pub fn container(activation: &Activation, package: &ServicePackageSpec, worker: 
         ]);
     }
     // The worker has one thread, so an answer shows that nothing has hung it.
-    let alive = json!({"httpGet": {"port": METRICS_PORT, "path": "/healthz"}, "periodSeconds": 20, "timeoutSeconds": 10, "initialDelaySeconds": 20});
+    let alive = json!({"httpGet": {"port": METRICS_PORT, "path": "/healthz"}, "periodSeconds": 10, "timeoutSeconds": 10, "initialDelaySeconds": 20, "terminationGracePeriodSeconds": 5});
     core::Container {
         name: WORKER_CONTAINER.to_owned(),
         image: Some(worker.image.clone()),

@@ -73,6 +73,8 @@ async fn a_checkpoint_that_cannot_be_understood_is_never_replaced() {
         (serde_json::json!({"sequencenumber": "seven"}), ""),
         (serde_json::json!({"offset": "7"}), ""),
         (serde_json::json!({"sequencenumber": "7", "penstockversion": "2"}), ""),
+        (serde_json::json!({"position": "7"}), ""),
+        (serde_json::json!({}), r#"{"Offset": "7"}"#),
         (ours, r#"{"done": 1}"#),
     ] {
         assert_eq!(

@@ -3,27 +3,13 @@
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    cluster::{Release, Site, helm, kubeconfig, kubectl, lease, name, operator, scale_operator},
+    cluster::{Release, Site, helm, kubeconfig, kubectl, lease, name, operator, scale_operator, signal, writes},
     hub, json,
     manifests::{azure, object, secret},
     process::{Daemon, penstock},
     proxy::Proxy,
     text, until, until_eq,
 };
-
-/// The API server's own count of writes to the kinds that Penstock writes.
-fn writes() -> u64 {
-    let metrics = operator("get --raw /metrics");
-    let is_ours = |line: &&str| {
-        line.starts_with("apiserver_request_total{")
-            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-            && (line.contains("penstock.dev")
-                || ["pods", "roles", "rolebindings", "services", "poddisruptionbudgets"]
-                    .iter()
-                    .any(|kind| line.contains(&format!("resource=\"{kind}\""))))
-    };
-    metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-}
 
 fn lease_renewals(count: usize) {
     for _ in 0..count {
@@ -121,7 +107,7 @@ fn under_load_an_upgrade_a_killed_leader_and_a_new_key_lose_nothing_and_uninstal
     };
     assert_eq!([&site.namespace, "default", "penstock"].map(may_read), [true, false, false]);
 
-    operator(&format!("delete pod {} --force --grace-period=0", lease("holderIdentity")));
+    until("a leader", || signal("penstock", &lease("holderIdentity"), "operator", Signal::SIGKILL), Option::is_some);
     site.apply([azure(&hub::connection_string(site.hub.address, hub::SECOND_KEY), &site.store.connection)]);
     gateway.refuse(true);
     site.hub.process.signal(Signal::SIGHUP);

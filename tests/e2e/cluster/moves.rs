@@ -1,18 +1,16 @@
 //! Hub partitions move while events flow.
 
 use std::{
-    process::Command,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering},
     time::Duration,
 };
 
 use crate::support::{
     Value,
-    cluster::{Site, name, operator},
+    cluster::{Site, machine, name, operator},
     hub::{order, send},
     json,
     manifests::{self, SHOP_IMAGE},
-    process::attempt,
     text, until, until_eq,
 };
 
@@ -165,7 +163,7 @@ fn a_killed_worker_and_a_deleted_pod_lose_nothing() {
     site.apply([site.service("orders", json!({"activationMode": "ExclusiveProcess", "instanceCount": 2}))]);
     let pods: Vec<_> = is_settled(&site, 2).iter().map(name).collect();
     let sent = under_load(&site, || {
-        site.kill_worker(&pods[0]);
+        site.signal(&pods[0], "penstock", nix::sys::signal::Signal::SIGKILL).unwrap();
         until_eq("the restarts", 1, || site.restarts()[&pods[0]]);
         site.kubectl(&format!("delete pod {}", pods[1]));
         until_eq("the pods that handle events", 3, || site.downstream.pods().len());
@@ -194,7 +192,7 @@ fn a_drain_hands_over_at_the_cordon_and_repeats_nothing() {
 #[test]
 fn a_lost_nodes_hub_partitions_move_without_its_consent() {
     let (site, node) = (Site::alone(6), a_node_without_the_operator());
-    let cluster = |action| attempt(Command::new("deploy/local/cluster.sh").args([action, &node[5..]]), "").unwrap();
+    let cluster = |action| machine(&format!("{action} {}", &node[5..]));
     site.apply([site.service("orders", json!({"everyNode": true}))]);
     is_settled(&site, 3);
     let sent = under_load(&site, || {

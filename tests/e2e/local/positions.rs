@@ -65,7 +65,7 @@ fn a_new_hub_partition_is_read_from_its_start_whatever_start_at_says() {
             order(0).to_string(),
         )
     };
-    until("the new partition", send, Result::is_ok);
+    until("the new partition", send, Result::is_ok).unwrap();
     assert_eq!(check(&rig, latest.clone()).1["hubPartitions"][1]["lag"], 1);
     let _run = rig.run(latest);
     rig.handler.gets_once([0]);
@@ -78,7 +78,7 @@ fn an_offset_from_before_a_failover_stalls_until_told_to_skip() {
     hub.send_to(0, (0..5).map(order));
     rig.store.put_checkpoint(&format!("{}/orders/billing/checkpoint/0", hub.address), 2, "1:2:900");
     let mut run = rig.run(json!({}));
-    let stall = run.says("PositionLost");
+    let stall = run.says("penstock rewind");
     assert!(stall.contains("geo-failover") && stall.contains("penstock rewind"), "{stall}");
     run.stop();
     assert_eq!(rig.handler.numbers().len(), 0);

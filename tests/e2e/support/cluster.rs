@@ -223,11 +223,8 @@ impl Site {
 
     /// How many times each pod's containers have restarted.
     pub fn restarts(&self) -> BTreeMap<String, u64> {
-        let count = |pod: &Value| {
-            let containers =
-                items(&pod["status"]["initContainerStatuses"]).iter().chain(items(&pod["status"]["containerStatuses"]));
-            (name(pod), containers.map(|container| container["restartCount"].as_u64().unwrap()).sum())
-        };
+        let count =
+            |pod: &Value| (name(pod), containers(pod).map(|status| status["restartCount"].as_u64().unwrap()).sum());
         self.all("pods").iter().map(count).collect()
     }
 
@@ -247,12 +244,44 @@ impl Site {
         http("POST", &format!("http://{ip}:8080/events"), r#"[{"data": {"crash": true}}]"#).unwrap_err();
     }
 
-    /// The nodes are on this machine, and only that pod's worker has this argument.
-    pub fn kill_worker(&self, pod: &str) {
-        let found =
-            attempt(Command::new("pgrep").args(["-xf", &format!("/penstock worker --activation={pod}")]), "").unwrap();
-        nix::sys::signal::kill(Pid::from_raw(found.parse().unwrap()), Signal::SIGKILL).unwrap();
+    pub fn signal(&self, pod: &str, container: &str, what: Signal) -> Option<()> {
+        signal(&self.namespace, pod, container, what)
     }
+}
+
+/// If the container runs. The nodes are on this machine, and its id is in the name of its cgroup.
+pub fn signal(namespace: &str, pod: &str, container: &str, what: Signal) -> Option<()> {
+    let pod: Value = serde_json::from_str(&kubectl(namespace, &["get", "pod", pod, "-o", "json"], "").ok()?).unwrap();
+    let id = text(&containers(&pod).find(|status| status["name"] == container)?["containerID"]);
+    let id = id.strip_prefix("containerd://")?;
+    let inside = |entry: &std::fs::DirEntry| {
+        std::fs::read_to_string(entry.path().join("cgroup")).is_ok_and(|groups| groups.contains(id))
+    };
+    let process = std::fs::read_dir("/proc").unwrap().flatten().find(inside)?.file_name().to_str()?.parse().ok()?;
+    nix::sys::signal::kill(Pid::from_raw(process), what).ok()
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["status"]["initContainerStatuses"]).iter().chain(items(&pod["status"]["containerStatuses"]))
+}
+
+/// A command of `cluster.sh`.
+pub fn machine(line: &str) {
+    attempt(Command::new("deploy/local/cluster.sh").args(words(line)), "").unwrap();
+}
+
+/// The API server's own count of writes to the kinds that Penstock writes.
+pub fn writes() -> u64 {
+    let metrics = operator("get --raw /metrics");
+    let is_ours = |line: &&str| {
+        line.starts_with("apiserver_request_total{")
+            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+            && (line.contains("penstock.dev")
+                || ["pods", "roles", "rolebindings", "services", "poddisruptionbudgets"]
+                    .iter()
+                    .any(|kind| line.contains(&format!("resource=\"{kind}\""))))
+    };
+    metrics.lines().filter(is_ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
 pub fn replicas(activation: &Value) -> Vec<&Value> {

@@ -4,7 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,7 +12,7 @@ use std::{
 use axum::{
     Router,
     body::Bytes,
-    extract::State,
+    extract::{ConnectInfo, State},
     http::{HeaderMap, StatusCode, Uri},
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -22,8 +22,8 @@ use super::{RUNTIME, Value, items, text, until};
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    #[allow(dead_code, reason = "for the benchmark")]
     pub time: Instant,
+    pub from: IpAddr,
     pub path: String,
     pub headers: HeaderMap,
     pub body: Value,
@@ -56,6 +56,7 @@ pub struct Downstream {
 
 async fn answer(
     State(ledger): State<Arc<Mutex<Ledger>>>,
+    ConnectInfo(from): ConnectInfo<SocketAddr>,
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
@@ -74,7 +75,14 @@ async fn answer(
         (None, Some(_)) => std::future::pending().await,
         (None, None) => (200, ""),
     };
-    ledger.lock().calls.push(Call { time: Instant::now(), path: uri.path().to_owned(), headers, body, status });
+    ledger.lock().calls.push(Call {
+        time: Instant::now(),
+        from: from.ip(),
+        path: uri.path().to_owned(),
+        headers,
+        body,
+        status,
+    });
     tokio::time::sleep(delay).await;
     ledger.lock().in_flight -= 1;
     (StatusCode::from_u16(status).unwrap(), message)
@@ -89,7 +97,9 @@ impl Downstream {
         Self {
             address,
             ledger,
-            _task: AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, routes).into_future())),
+            _task: AbortOnDropHandle::new(RUNTIME.spawn(
+                axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
+            )),
         }
     }
 

@@ -1,6 +1,14 @@
 //! A `penstock hub`, and sending to it.
 
-use std::{io::Write, net::SocketAddr, ops::Range, process::Stdio, sync::mpsc, thread::JoinHandle, time::Duration};
+use std::{
+    io::Write,
+    net::SocketAddr,
+    ops::Range,
+    process::Stdio,
+    sync::mpsc,
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
 
 use super::{
     Value, json,
@@ -54,7 +62,13 @@ impl Hub {
 
     /// Orders from 0 on, about 200 a second.
     pub fn steady_load(&self, key: &str) -> Load {
-        Load::start(&connection_string(self.address, key), 10)
+        Load::of(
+            &connection_string(self.address, key),
+            &["--key-field=/customer"],
+            10,
+            Duration::from_millis(50),
+            order,
+        )
     }
 
     pub fn send_to(&self, partition: usize, events: impl IntoIterator<Item = Value>) {
@@ -65,18 +79,18 @@ impl Hub {
 pub struct Load(mpsc::Sender<()>, JoinHandle<usize>);
 
 impl Load {
-    /// Sends so many orders every 50 ms.
-    pub fn start(connection: &str, each_time: usize) -> Self {
+    /// Sends so many events in each period, and catches up if it falls behind.
+    pub fn of(connection: &str, route: &[&str], each_time: usize, period: Duration, event: fn(usize) -> Value) -> Self {
         let mut sender = penstock();
-        sender.args(["send", "--hub=orders", "--key-field=/customer"]).env("PENSTOCK_CONNECTION_STRING", connection);
+        sender.args(["send", "--hub=orders"]).args(route).env("PENSTOCK_CONNECTION_STRING", connection);
         let (mut sender, (stop, stopped)) =
             (sender.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap(), mpsc::channel());
         let run = move || {
-            let (mut input, mut sent) = (sender.stdin.take().unwrap(), 0);
-            while stopped.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let lines: String = (sent..sent + each_time).map(|n| format!("{}\n", order(n))).collect();
+            let (mut input, mut sent, mut due) = (sender.stdin.take().unwrap(), 0, Instant::now() + period);
+            while stopped.recv_timeout(due - Instant::now()) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let lines: String = (sent..sent + each_time).map(|n| format!("{}\n", event(n))).collect();
                 input.write_all(lines.as_bytes()).unwrap();
-                sent += each_time;
+                (sent, due) = (sent + each_time, due + period);
             }
             drop(input);
             assert!(sender.wait().unwrap().success());

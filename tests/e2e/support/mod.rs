@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod downstream;
 pub mod entra;
+pub mod gateway;
 pub mod hub;
 pub mod local;
 pub mod manifests;

@@ -15,12 +15,17 @@ pub fn penstock() -> Command {
 }
 
 /// A script of `tests/peers`.
-pub fn peer(script: &str) -> Command {
+pub fn peer(name: &str) -> Command {
+    script(&format!("tests/peers/{name}"))
+}
+
+/// Python or Node, with Microsoft's clients at hand.
+pub fn script(script: &str) -> Command {
     let cache = setting("PENSTOCK_CACHE");
     let mut command =
         Command::new(if script.ends_with(".py") { format!("{cache}/python/bin/python") } else { "node".into() });
     command.env("NODE_PATH", format!("{cache}/node-peers/node_modules:{cache}/playwright/node_modules"));
-    command.arg(format!("tests/peers/{script}"));
+    command.arg(script);
     command
 }
 

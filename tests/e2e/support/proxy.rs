@@ -1,9 +1,19 @@
 //! A TCP proxy that can fail as networks do.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream, tcp},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::RUNTIME;
@@ -12,6 +22,7 @@ use super::RUNTIME;
 struct Faults {
     cut: CancellationToken,
     silent: CancellationToken,
+    throttled: Arc<AtomicBool>,
     refusing: bool,
     detour: Option<SocketAddr>,
 }
@@ -32,9 +43,7 @@ impl Proxy {
                 let faults = shared.lock().clone();
                 let target = faults.detour.unwrap_or(target);
                 if !faults.refusing {
-                    tokio::spawn(
-                        async move { faults.cut.run_until_cancelled(carry(client, target, &faults.silent)).await },
-                    );
+                    tokio::spawn(async move { faults.cut.run_until_cancelled(carry(client, target, &faults)).await });
                 }
             }
         };
@@ -51,6 +60,11 @@ impl Proxy {
         std::mem::take(&mut self.faults.lock().silent).cancel();
     }
 
+    /// To 5 KB a second on each connection.
+    pub fn throttle(&self, throttled: bool) {
+        self.faults.lock().throttled.store(throttled, Ordering::Relaxed);
+    }
+
     pub fn divert(&self, to: Option<SocketAddr>) {
         self.faults.lock().detour = to;
         self.cut();
@@ -62,11 +76,28 @@ impl Proxy {
     }
 }
 
-async fn carry(mut client: TcpStream, target: SocketAddr, silent: &CancellationToken) -> std::io::Result<()> {
+async fn carry(mut client: TcpStream, target: SocketAddr, faults: &Faults) -> std::io::Result<()> {
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
-    match silent.run_until_cancelled(tokio::io::copy_bidirectional(&mut client, &mut server)).await {
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let both = futures::future::try_join(copy(from_client, to_server, faults), copy(from_server, to_client, faults));
+    match faults.silent.run_until_cancelled(both).await {
         Some(result) => result.map(drop),
         None => std::future::pending().await,
+    }
+}
+
+async fn copy(mut from: tcp::ReadHalf<'_>, mut to: tcp::WriteHalf<'_>, faults: &Faults) -> std::io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let mut most = buffer.len();
+        if faults.throttled.load(Ordering::Relaxed) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            most = 500;
+        }
+        match from.read(&mut buffer[..most]).await? {
+            0 => return to.shutdown().await,
+            length => to.write_all(&buffer[..length]).await?,
+        }
     }
 }

@@ -6,7 +6,7 @@ use azure_storage::{CloudLocation, ConnectionString};
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
 use futures::TryStreamExt;
 
-use super::{RUNTIME, Value, setting, unique, until_eq};
+use super::{RUNTIME, Value, json, setting, text, unique, until_eq};
 
 pub struct Store {
     pub connection: String,
@@ -50,11 +50,14 @@ impl Store {
 
     /// As Microsoft's clients write one.
     pub fn put_checkpoint(&self, name: &str, sequence: i64, offset: &str) {
+        self.put_with(name, &json!({"sequencenumber": sequence.to_string(), "offset": offset}), "");
+    }
+
+    pub fn put_with(&self, name: &str, fields: &Value, body: &'static str) {
         self.put::<String>([]);
         let mut metadata = azure_core_legacy::request_options::Metadata::new();
-        metadata.insert("sequencenumber", sequence.to_string());
-        metadata.insert("offset", offset.to_owned());
-        RUNTIME.block_on(self.client.blob_client(name).put_block_blob("").metadata(metadata).into_future()).unwrap();
+        fields.as_object().unwrap().iter().for_each(|(key, value)| _ = metadata.insert(key, text(value)));
+        RUNTIME.block_on(self.client.blob_client(name).put_block_blob(body).metadata(metadata).into_future()).unwrap();
     }
 
     pub fn delete(&self, name: &str) {

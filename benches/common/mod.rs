@@ -1,0 +1,154 @@
+//! What the benchmarks share: a handler that only keeps count, and the figures of a process.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+#[path = "../../tests/e2e/support/mod.rs"]
+pub mod support;
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::body::Bytes;
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use serde::Deserialize;
+use support::{
+    RUNTIME, Value,
+    hub::Hub,
+    json,
+    local::{LOOPBACK, Rig},
+    manifests,
+    process::Daemon,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+/// How many times each measure is taken.
+pub fn runs() -> usize {
+    std::env::var("RUNS").map_or(5, |runs| runs.parse().unwrap())
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Takes each case in turn, so that a change in the machine's speed falls on all alike, and gives their medians.
+pub fn medians<C, const N: usize>(cases: &[C], mut measure: impl FnMut(&C) -> [f64; N]) -> Vec<[f64; N]> {
+    let rounds: Vec<Vec<_>> = (0..runs()).map(|_| cases.iter().map(&mut measure).collect()).collect();
+    let of = |case: usize| std::array::from_fn(|figure| median(rounds.iter().map(|round| round[case][figure])));
+    (0..cases.len()).map(of).collect()
+}
+
+/// Of all its threads, in user and kernel mode.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(process as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
+}
+
+/// The most that has been resident, the program's own code included.
+pub fn peak_mib(process: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+/// A hub that forgets nothing.
+pub fn hub(partitions: usize, flags: &[&str]) -> Hub {
+    let name = format!("orders:{partitions}");
+    Hub::start(LOOPBACK, &[&["--hub", &name, "--retain-bytes=4000000000", "--retain-events=10000000"], flags].concat())
+}
+
+pub fn fill(hub: &Hub, partitions: usize, events: usize, event: impl Fn(usize) -> Value) {
+    (0..partitions).for_each(|partition| hub.send_to(partition, (partition..events).step_by(partitions).map(&event)));
+}
+
+/// About 1 KB.
+pub fn order(n: usize) -> Value {
+    let line = |line: usize| json!({"sku": format!("sku-{:06}", (n + line) % 999_983), "quantity": line + 1, "price": 12.5, "note": "x".repeat(60)});
+    json!({"n": n, "key": n % 1000, "currency": "EUR", "lines": (0..8).map(line).collect::<Value>()})
+}
+
+#[derive(Default)]
+pub struct Tally {
+    seen: Vec<bool>,
+    /// Events of different numbers.
+    pub count: usize,
+    pub repeats: usize,
+    /// From the hub to the handler, for each event.
+    pub delays: Vec<Duration>,
+}
+
+#[derive(Deserialize)]
+struct Delivered {
+    enqueuedtime: Timestamp,
+    data: Numbered,
+}
+
+#[derive(Deserialize)]
+struct Numbered {
+    n: usize,
+}
+
+pub struct Counter {
+    pub address: SocketAddr,
+    tally: Arc<Mutex<Tally>>,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Counter {
+    /// It takes `work` over each event of a call.
+    pub fn start(work: Duration) -> Self {
+        let (listener, tally) =
+            (RUNTIME.block_on(tokio::net::TcpListener::bind((LOOPBACK, 0))).unwrap(), Arc::<Mutex<Tally>>::default());
+        let (address, shared) = (listener.local_addr().unwrap(), tally.clone());
+        let handler = async move |body: Bytes| {
+            let (now, events) = (Timestamp::now(), serde_json::from_slice::<Vec<Delivered>>(&body).unwrap());
+            if !work.is_zero() {
+                tokio::time::sleep(work * events.len() as u32).await;
+            }
+            let tally = &mut *shared.lock();
+            for Delivered { enqueuedtime, data: Numbered { n } } in events {
+                tally.seen.resize(tally.seen.len().max(n + 1), false);
+                *if std::mem::replace(&mut tally.seen[n], true) { &mut tally.repeats } else { &mut tally.count } += 1;
+                tally.delays.push(now.duration_since(enqueuedtime).unsigned_abs());
+            }
+        };
+        let routes = axum::Router::new().fallback(handler).layer(axum::extract::DefaultBodyLimit::disable());
+        Self {
+            address,
+            tally,
+            _task: AbortOnDropHandle::new(RUNTIME.spawn(axum::serve(listener, routes).into_future())),
+        }
+    }
+
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock()
+    }
+
+    /// Returns how many there are by then.
+    pub fn reaches(&self, count: usize) -> usize {
+        let start = Instant::now();
+        while self.tally().count < count {
+            assert!(start.elapsed() < Duration::from_secs(300), "{} of {count} events came", self.tally().count);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.tally().count
+    }
+
+    /// Events a second, and events for each CPU second of `consumer`, from its first delivery to its last.
+    pub fn rates(&self, consumer: &Daemon, events: usize) -> [f64; 2] {
+        let (first, start, cpu) = (self.reaches(1), Instant::now(), cpu_seconds(consumer.id()));
+        assert_eq!(self.reaches(events), events);
+        [start.elapsed().as_secs_f64(), cpu_seconds(consumer.id()) - cpu].map(|time| (events - first) as f64 / time)
+    }
+
+    /// For `penstock run` with this as its handler.
+    pub fn rig(&self, hub: &Hub) -> Rig {
+        let mut rig = Rig::new(&hub.connection());
+        rig.package = manifests::package("shop", [manifests::code("handler", self.address.port(), "")]);
+        rig
+    }
+}

@@ -1,0 +1,230 @@
+//! The service under test, and what can be done to it.
+
+use std::{cell::RefCell, time::Duration};
+
+use base64::prelude::*;
+use hmac::{Hmac, Mac};
+use nix::sys::signal::Signal;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::support::{
+    Value,
+    cluster::{Site, kubectl, lease, machine, name, operator, replicas, signal},
+    gateway::{Gateway, Health},
+    hub::{KEY, connection_string},
+    items, json,
+    manifests::{self, azure, object},
+    proxy::Proxy,
+    text, until, until_eq,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Scale,
+    RollOut,
+    CircuitByHand,
+    /// The downstream is away until the circuit has opened.
+    Outage,
+    /// It comes back at any moment, perhaps in mid-round.
+    BriefOutage,
+    HubDrops,
+    HubDetaches,
+    HubSilent,
+    HubThrottled,
+    StoreAway,
+    StoreSlow,
+    StoreLosesReplies,
+    TokenExpires,
+    KillWorker,
+    KillHandler,
+    /// It is resumed when another has its hub partitions.
+    FreezeWorker,
+    KillOperator,
+    KillNode,
+    /// From the API server alone.
+    CutOffNode,
+    ApiServerAway,
+}
+
+use Fault::*;
+
+impl Fault {
+    pub const PLANNED: [Self; 4] = [Outage, CircuitByHand, RollOut, Scale];
+    /// These need no API server.
+    pub const OF_AZURE: [Self; 8] =
+        [BriefOutage, HubDrops, HubDetaches, HubSilent, HubThrottled, StoreAway, StoreSlow, StoreLosesReplies];
+    pub const OF_PODS: [Self; 5] = [TokenExpires, KillWorker, KillHandler, FreezeWorker, KillOperator];
+    pub const OF_THE_CLUSTER: [Self; 3] = [KillNode, CutOffNode, ApiServerAway];
+}
+
+pub struct Stage {
+    /// First, so that its workers stop while the proxies are still there.
+    pub site: Site,
+    hub: Proxy,
+    pub store: Gateway,
+    random: RefCell<fastrand::Rng>,
+}
+
+type Cure = Box<dyn FnOnce(&Stage)>;
+
+fn cure(cure: impl FnOnce(&Stage) + 'static) -> Cure {
+    Box::new(cure)
+}
+
+fn signature(expires: i64) -> String {
+    let resource = "sb%3A%2F%2Fhub%2Forders";
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(KEY.as_bytes()).unwrap();
+    let signed = BASE64_STANDARD.encode(mac.chain_update(format!("{resource}\n{expires}")).finalize().into_bytes());
+    let signed = utf8_percent_encode(&signed, NON_ALPHANUMERIC);
+    format!("SharedAccessSignature sr={resource}&sig={signed}&se={expires}&skn=RootManageSharedAccessKey")
+}
+
+fn grants(host: &Value) -> usize {
+    replicas(host).iter().map(|replica| items(&replica["grants"]).len()).sum()
+}
+
+impl Stage {
+    pub fn new(site: Site, random: fastrand::Rng) -> Self {
+        let (hub, store) = (Proxy::to(site.hub.address), Gateway::to(site.store.address()));
+        let stage = Self { site, hub, store, random: random.into() };
+        stage.connect_with("");
+        let circuit = json!({"failureThreshold": 40, "window": "5s", "recovery": {"after": "2s", "maxAfter": "4s"}});
+        let service = json!({
+            "activationMode": "ExclusiveProcess", "instanceCount": 3, "checkpoints": {"interval": "1s"},
+            "delivery": {"retry": {"backoff": "50ms", "maxBackoff": "1s"}},
+        });
+        stage.site.apply([object("Circuit", "orders", circuit), stage.site.service("orders", service)]);
+        stage.site.is_ready("orders");
+        stage
+    }
+
+    fn connect_with(&self, more: &str) {
+        let hub = connection_string(self.hub.address, KEY) + more;
+        self.site.apply([azure(&hub, &self.site.store.through(self.store.address))]);
+    }
+
+    fn pick(&self, range: std::ops::Range<u64>) -> u64 {
+        self.random.borrow_mut().u64(range)
+    }
+
+    /// How long a fault lasts is part of the fault.
+    fn hold(&self) {
+        std::thread::sleep(Duration::from_millis(self.pick(300..3000)));
+    }
+
+    /// An Activation that has hub partitions, after `act` has worked on its pod.
+    fn victim(&self, act: impl Fn(&str) -> Option<()>) -> Value {
+        let choice = self.pick(0..1000) as usize;
+        let attempt = || {
+            let hosts: Vec<_> = self.site.all("activations").into_iter().filter(|host| grants(host) > 0).collect();
+            let host = hosts.get(choice % hosts.len().max(1))?;
+            act(&name(host)).map(|()| host.clone())
+        };
+        until("a pod that reads", attempt, Option::is_some).unwrap()
+    }
+
+    fn is_replaced(&self, host: &Value) {
+        until_eq("its grants", 0, || grants(&self.site.get(&format!("activation/{}", name(host)))));
+    }
+
+    pub fn inject(&self, fault: Fault) -> Cure {
+        let site = &self.site;
+        let store = |health| {
+            self.store.set(health);
+            self.hold();
+            self.store.set(Health::Well);
+        };
+        match fault {
+            Scale => {
+                let now = site.get("psvc/orders")["spec"]["instanceCount"].as_u64().unwrap();
+                site.patch("psvc/orders", json!({"instanceCount": 2 + (now - 2 + self.pick(1..3)) % 3}));
+                self.hold();
+            }
+            RollOut => {
+                let mut code = site.code("handler", 8080);
+                let version = json!({"name": "VERSION", "value": self.pick(0..u64::MAX).to_string()});
+                code["env"].as_array_mut().unwrap().push(version);
+                site.apply([manifests::package("shop", [code])]);
+                self.hold();
+            }
+            CircuitByHand => {
+                site.penstock("circuit open orders").unwrap();
+                self.hold();
+                site.penstock("circuit close orders").unwrap();
+            }
+            Outage | BriefOutage => {
+                site.downstream.ledger().outage = Some((500, "down"));
+                if fault == Outage {
+                    _ = site.circuit_is("orders", "Open")
+                } else {
+                    self.hold()
+                }
+                site.downstream.ledger().outage = None;
+            }
+            HubDrops => self.hub.cut(),
+            HubDetaches => site.hub.process.signal(Signal::SIGUSR1),
+            HubSilent => {
+                self.hub.silence();
+                self.hold();
+            }
+            HubThrottled => {
+                self.hub.throttle(true);
+                self.hold();
+                self.hub.throttle(false);
+            }
+            StoreAway => store(Health::Away),
+            StoreSlow => store(Health::Slow(Duration::from_millis(self.pick(500..15_000)))),
+            StoreLosesReplies => store(Health::LosesReplies),
+            TokenExpires => {
+                let expires = jiff::Timestamp::now().as_second() + 2;
+                self.connect_with(&format!(";SharedAccessSignature={}", signature(expires)));
+                self.hub.cut();
+                let stalls = || site.kubectl("get activations -o jsonpath={..stall.reason}");
+                until("a refused token", stalls, |stalls| stalls.contains("HubUnauthorized"));
+                self.connect_with("");
+            }
+            KillWorker | KillHandler => {
+                let container = if fault == KillWorker { "penstock" } else { "handler" };
+                self.victim(|pod| site.signal(pod, container, Signal::SIGKILL));
+                self.hold();
+            }
+            FreezeWorker => {
+                let pod = name(&self.victim(|pod| site.signal(pod, "penstock", Signal::SIGSTOP)));
+                let frozen = std::time::Instant::now();
+                site.kubectl(&format!("delete activation {pod} --ignore-not-found"));
+                let claims = |writes: &[_]| super::record::claims_since(writes, frozen);
+                until("a successor", || self.store.writes(claims), |claims| *claims > 0);
+                self.hold();
+                site.signal(&pod, "penstock", Signal::SIGCONT);
+            }
+            KillOperator => {
+                let kill = || {
+                    let leader = lease("holderIdentity");
+                    signal("penstock", &leader, "operator", Signal::SIGKILL).map(|()| leader)
+                };
+                // The kubelet would wait longer before each restart.
+                operator(&format!("delete pod {} --wait=false", until("a leader", kill, Option::is_some).unwrap()));
+            }
+            KillNode | CutOffNode => {
+                let host = self.victim(|_| Some(()));
+                let node = text(&host["spec"]["node"]).replace("node-", "");
+                let [harm, undo] = if fault == KillNode { ["kill", "revive"] } else { ["unplug", "plug"] };
+                machine(&format!("{harm} {node}"));
+                return cure(move |stage| {
+                    stage.is_replaced(&host);
+                    stage.hold();
+                    machine(&format!("{undo} {node}"));
+                    operator("wait --for=condition=Ready nodes --all --timeout=100s");
+                });
+            }
+            ApiServerAway => {
+                machine("stop-api");
+                return cure(|_| {
+                    machine("start-api");
+                    until("the API server", || kubectl("default", &["get", "psvc"], ""), Result::is_ok).unwrap();
+                });
+            }
+        }
+        cure(|_| {})
+    }
+}

@@ -1,0 +1,98 @@
+//! Faults at random under steady load, and the promises checked from outside. `make chaos` is the long run.
+
+mod faults;
+#[path = "../../../../src/simulation/history.rs"]
+mod history;
+mod record;
+
+use std::time::{Duration, Instant};
+
+use faults::{Fault, Stage};
+use record::Record;
+
+use crate::support::{
+    cluster::Site,
+    hub::{Load, order},
+    json, merged, until,
+};
+
+const PARTITIONS: usize = 8;
+
+/// One event in 2,500 is poison, of either kind in turn.
+fn event(n: usize) -> serde_json::Value {
+    match n % 5000 {
+        1000 => merged(order(n), &json!({"answer": 400})),
+        3500 => merged(order(n), &json!({"answer": 500})),
+        _ => order(n),
+    }
+}
+
+fn number(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+struct Run {
+    stage: Stage,
+    record: Record,
+    faults: usize,
+}
+
+impl Run {
+    /// `also` come and go while the fault lasts. Returns when every hub partition flows again.
+    fn suffer(&mut self, fault: Fault, also: &[Fault]) {
+        let start = Instant::now();
+        if !Fault::PLANNED.contains(&fault) {
+            self.record.allow_repeats();
+        }
+        let cure = self.stage.inject(fault);
+        for other in also {
+            self.stage.inject(*other)(&self.stage);
+        }
+        cure(&self.stage);
+        let cured = Instant::now();
+        until(&format!("flow after {fault:?}"), || self.record.still_since(&self.stage, cured), Vec::is_empty);
+        self.faults += 1 + also.len();
+        let [lasted, recovery] = [cured - start, cured.elapsed()].map(|time| time.as_secs_f64());
+        println!("{:4} {fault:?} {also:?} for {lasted:.1} s; all flows {recovery:.1} s later", self.faults);
+    }
+}
+
+/// Planned changes come first, while any repeat is a breach. Then `deck` is shuffled and dealt until there have been
+/// so many events and faults.
+fn run(site: Site, deck: &[Fault], per_second: usize, (events, faults): (usize, usize)) {
+    let seed = number("PENSTOCK_SEED", 1) as u64;
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut run = Run { stage: Stage::new(site, random.fork()), record: Record::new(), faults: 0 };
+    let (route, pause) = (["--key-field=/customer"], Duration::from_millis(50));
+    let load = Load::of(&run.stage.site.hub.connection(), &route, per_second / 20, pause, event);
+    let mut hand = Fault::PLANNED.repeat(1 + faults / 100);
+    while run.faults < faults || run.record.handled < events {
+        let Some(fault) = hand.pop() else {
+            hand = deck.to_vec();
+            random.shuffle(&mut hand);
+            continue;
+        };
+        let count = if Fault::OF_THE_CLUSTER.contains(&fault) { 2 } else { 0 };
+        let also: Vec<_> = (0..count).filter_map(|_| random.choice(Fault::OF_AZURE)).collect();
+        run.suffer(fault, &also);
+    }
+    // Poison at the very end would wait for an event to judge it by.
+    let sent = load.stop();
+    run.stage.site.hub.send_orders(sent..sent + 64);
+    run.stage.site.store.passes(sent + 64);
+    println!("seed {seed}, {} faults, {}", run.faults, run.record.verdict(&run.stage, sent + 64));
+}
+
+#[test]
+fn a_short_run_keeps_the_promises() {
+    let deck = [Fault::KillWorker, Fault::KillHandler, Fault::FreezeWorker, Fault::HubDrops, Fault::StoreLosesReplies];
+    run(Site::new(PARTITIONS), &deck, 200, (4000, Fault::PLANNED.len() + deck.len()));
+}
+
+#[test]
+#[ignore = "make chaos runs it"]
+fn a_long_run_keeps_the_promises() {
+    let quick = [&Fault::PLANNED[..], &Fault::OF_AZURE, &Fault::OF_PODS].concat();
+    let deck = [&quick.repeat(2)[..], &Fault::OF_THE_CLUSTER].concat();
+    run(Site::alone(PARTITIONS), &deck, 1000, (number("EVENTS", 1_000_000), number("FAULTS", 200)));
+}

@@ -1,0 +1,145 @@
+//! What the downstream and the store have seen, as one history for each hub partition.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::{
+    PARTITIONS, Stage, event,
+    history::{Fact, check},
+};
+use crate::support::{Value, gateway::Write, items, text};
+
+/// One event in one call.
+struct Delivery {
+    time: Instant,
+    from: IpAddr,
+    enqueued: Timestamp,
+    sequence: i64,
+    n: usize,
+    status: u16,
+    alone: bool,
+}
+
+pub struct Record {
+    start: (Instant, Timestamp),
+    partitions: [Vec<Delivery>; PARTITIONS],
+    unplanned_since: Option<Instant>,
+    /// Repeats included.
+    pub handled: usize,
+}
+
+/// The hub partition, the epoch and the sequence number, if it is a checkpoint.
+fn checkpoint(write: &Write) -> Option<(usize, i64, i64)> {
+    let number = |name: &str| write.headers[&format!("x-ms-meta-{name}")].to_str().unwrap().parse().unwrap();
+    Some((write.path.split_once("/checkpoint/")?.1.parse().unwrap(), number("penstockepoch"), number("sequencenumber")))
+}
+
+/// The hub partition and the sequence number, if it is a dead letter.
+fn dead_letter(write: &Write) -> Option<(usize, i64)> {
+    let mut parts = write.path.split_once("/deadletter/")?.1.split(['/', '-']);
+    Some((parts.next()?.parse().unwrap(), parts.next()?.parse().unwrap()))
+}
+
+/// The checkpoint writes since then that have a higher epoch than any before.
+pub fn claims_since(writes: &[Write], time: Instant) -> usize {
+    let (before, after) = writes.split_at(writes.partition_point(|write| write.time < time));
+    let highest = before.iter().filter_map(checkpoint).map(|(_, epoch, _)| epoch).max();
+    after.iter().filter_map(checkpoint).filter(|(_, epoch, _)| Some(*epoch) > highest).count()
+}
+
+impl Record {
+    pub fn new() -> Self {
+        let start = (Instant::now(), Timestamp::now());
+        Self { start, partitions: Default::default(), unplanned_since: None, handled: 0 }
+    }
+
+    pub fn allow_repeats(&mut self) {
+        self.unplanned_since.get_or_insert_with(Instant::now);
+    }
+
+    fn collect(&mut self, stage: &Stage) {
+        let calls = std::mem::take(&mut stage.site.downstream.ledger().calls);
+        for (call, event) in calls.iter().flat_map(|call| items(&call.body).iter().map(move |event| (call, event))) {
+            let number = |value: &Value| text(value).parse::<i64>().unwrap();
+            self.handled += usize::from(call.status == 200);
+            self.partitions[number(&event["partitionid"]) as usize].push(Delivery {
+                time: call.time,
+                from: call.from,
+                enqueued: text(&event["enqueuedtime"]).parse().unwrap(),
+                sequence: number(&event["sequencenumber"]),
+                n: event["data"]["n"].as_u64().unwrap() as usize,
+                status: call.status,
+                alone: items(&call.body).len() == 1,
+            });
+        }
+    }
+
+    fn instant(&self, time: Timestamp) -> Instant {
+        self.start.0 + Duration::try_from(time.duration_since(self.start.1)).unwrap_or_default()
+    }
+
+    /// The hub partitions that have yet to handle an event which was sent after that time.
+    pub fn still_since(&mut self, stage: &Stage, time: Instant) -> Vec<usize> {
+        self.collect(stage);
+        let flows = |partition: &usize| {
+            let mut recent = self.partitions[*partition].iter().rev().take_while(|delivery| delivery.time > time);
+            recent.any(|delivery| delivery.status == 200 && self.instant(delivery.enqueued) > time)
+        };
+        (0..PARTITIONS).filter(|partition| !flows(partition)).collect()
+    }
+
+    fn history(&self, partition: usize, writes: &[Write]) -> Vec<Fact> {
+        let (mut facts, mut epochs) = (Vec::new(), BTreeMap::new());
+        for write in writes {
+            if let Some((_, epoch, sequence)) = checkpoint(write).filter(|(of, ..)| *of == partition) {
+                facts.push((write.time, Fact::Checkpointed { sequence, epoch }));
+                epochs.insert((write.from, write.time), epoch);
+            } else if let Some((_, sequence)) = dead_letter(write).filter(|(of, _)| *of == partition) {
+                facts.push((write.time, Fact::DeadLettered(sequence)));
+            }
+        }
+        for &Delivery { time, from, enqueued, sequence, status, alone, .. } in &self.partitions[partition] {
+            let claim = epochs.range((from, self.start.0 - Duration::from_secs(600))..(from, time)).next_back();
+            let epoch = *claim.expect("a pod delivers what it has not claimed").1;
+            facts.push((self.instant(enqueued), Fact::Sent(sequence)));
+            facts.extend(match status {
+                200 => Some((time, Fact::Handled { sequence, key: 0, epoch })),
+                400 if alone => Some((time, Fact::Unwanted(sequence))),
+                _ => alone.then_some((time, Fact::Failed(sequence))),
+            });
+        }
+        facts.extend(self.unplanned_since.map(|time| (time, Fact::Crashed)));
+        facts.sort_by_key(|(time, _)| *time);
+        facts.into_iter().map(|(_, fact)| fact).chain([Fact::Ended]).collect()
+    }
+
+    /// Holds the run to the promises, and returns its figures.
+    pub fn verdict(&mut self, stage: &Stage, sent: usize) -> String {
+        self.collect(stage);
+        for partition in 0..PARTITIONS {
+            let history = stage.store.writes(|writes| self.history(partition, writes));
+            assert_eq!(check(&history), Ok(()), "in hub partition {partition}");
+        }
+        let handled: BTreeSet<_> =
+            self.partitions.iter().flatten().filter(|it| it.status == 200).map(|it| it.n).collect();
+        let number = |letter: &Value| {
+            let body = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text(&letter["bodyBase64"])).unwrap();
+            serde_json::from_slice::<Value>(&body).unwrap()["n"].as_u64().unwrap() as usize
+        };
+        let dead: BTreeSet<_> = stage.site.store.dead_letters().iter().map(number).collect();
+        assert_eq!((0..sent).find(|n| !handled.contains(n) && !dead.contains(n)), None, "an event is lost");
+        let poison = dead.iter().filter(|n| event(**n).get("answer").is_some()).count();
+        format!(
+            "{sent} events in {} s: {} handled, {} repeats, {poison} poison and {} other dead letters",
+            self.start.0.elapsed().as_secs(),
+            handled.len(),
+            self.handled - handled.len(),
+            dead.len() - poison,
+        )
+    }
+}
