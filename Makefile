@@ -1,5 +1,5 @@
 # The scripts install what they need below ~/.cache/penstock, where builds are kept too.
-.PHONY: demo down test test-install bench generate images
+.PHONY: demo down test test-install bench chaos generate images
 
 # KEEP=1 leaves it running.
 demo:
@@ -16,9 +16,12 @@ test:
 test-install:
 	@scripts/test-install.sh
 
-# ONLY=event_time or ONLY=circuit chooses one.
+# ONLY="peers worker event_time operator circuit failover" chooses some.
 bench:
 	@scripts/bench.sh $(ONLY)
+
+chaos:
+	@scripts/chaos.sh
 
 generate:
 	@scripts/generate.sh

@@ -353,6 +353,7 @@ spec:
                     type: integer
                   onEarly:
                     default: DeadLetter
+                    description: For an event that is earlier than `earlyArrivalTolerance` allows.
                     enum:
                     - DeadLetter
                     - Drop
@@ -360,6 +361,7 @@ spec:
                     type: string
                   onLate:
                     default: Adjust
+                    description: For an event that is later than `lateArrivalTolerance`.
                     enum:
                     - Adjust
                     - Drop
@@ -374,6 +376,7 @@ spec:
                     type: string
                   onOutOfOrder:
                     default: Adjust
+                    description: For an event that is behind the watermark.
                     enum:
                     - Adjust
                     - Drop

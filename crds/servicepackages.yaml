@@ -679,6 +679,9 @@ spec:
                             maximum: 65535.0
                             minimum: 1.0
                             type: integer
+                            x-kubernetes-validations:
+                            - message: the worker's metrics are on that port; choose another
+                              rule: self != 19464
                           protocol:
                             default: CloudEvents
                             description: "`CloudEvents`; `AzureFunctions` for a custom handler; or `Dapr` for a pub/sub subscriber."

@@ -1,32 +1,32 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, with release builds.
 #
-#   bench.sh [event_time] [circuit]      by default both
+#   bench.sh [peers] [worker] [event_time] [operator] [circuit] [failover]      by default all
+#
+# RUNS is how many times each measure is taken.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 # shellcheck source=scripts/stage.sh
 source scripts/stage.sh
 use_rust
-open_stage
 
-bench_event_time() {
-  scripts/tools.sh azurite
-  start_azurite azurite 127.0.0.1
-  PENSTOCK_TEST_STORAGE=$AZURITE cargo bench --locked --bench event_time
-}
-
-bench_circuit() {
-  obstacle=$(local_cluster_obstacle)
-  [[ -z $obstacle ]] || die "this machine cannot run the cluster: $obstacle"
-  start_cluster release
-  install_chart
-  PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE cargo bench --locked --bench circuit
-}
-
-(($#)) || set -- event_time circuit
+(($#)) || set -- peers worker event_time operator circuit failover
 for part in "$@"; do
-  declare -F "bench_$part" >/dev/null || die "there is no benchmark named $part"
+  [[ -f benches/$part.rs ]] || die "there is no benchmark named $part"
   step "$part"
-  "bench_$part"
+  open_stage
+  case $part in
+    circuit | failover)
+      start_cluster release
+      install_chart
+      ;;
+    *)
+      [[ $part != operator ]] || cluster_tools
+      scripts/tools.sh azurite peers
+      start_azurite azurite 127.0.0.1
+      ;;
+  esac
+  PENSTOCK_TEST_STORAGE=$AZURITE PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE cargo bench --locked --bench "$part"
+  stop_stage
 done

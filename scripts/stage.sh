@@ -84,9 +84,16 @@ make_certificates() {
     -addext "subjectAltName=IP:127.0.0.1,IP:$CLUSTER_NET.0.1"
 }
 
+cluster_tools() {
+  local obstacle
+  obstacle=$(local_cluster_obstacle)
+  [[ -z $obstacle ]] || die "this machine cannot run the cluster: $obstacle"
+  scripts/tools.sh clients cluster azurite
+}
+
 # start_cluster debug|release: three nodes that have the images, with Azurite beside them.
 start_cluster() {
-  scripts/tools.sh clients cluster azurite
+  cluster_tools
   scripts/images.sh "$1"
   quietly "starting three nodes" deploy/local/cluster.sh up 3
   load_images

@@ -47,6 +47,17 @@ python_env() {
   "$PENSTOCK_CACHE/python/bin/pip" install -r tests/peers/requirements.txt
 }
 
+# Installing Debian's package would start a server, and conda-forge's has no promtool.
+unpack_promtool() {
+  has apt-get || die "put promtool on the PATH: see https://prometheus.io/download"
+  ((EUID != 0)) || apt-get update
+  local folder
+  folder=$(mktemp -d)
+  (cd "$folder" && { apt-get download promtool || apt-get download prometheus; } && dpkg-deb -x ./*.deb .)
+  install "$folder/usr/bin/promtool" "$PENSTOCK_CACHE/bin/"
+  rm -r "$folder"
+}
+
 for set in "$@"; do
   case $set in
     lint)
@@ -78,8 +89,9 @@ for set in "$@"; do
       INPUTS=$(cksum <tests/peers/requirements.txt) once python python_env
       ;;
     monitoring)
-      conda_set monitoring prometheus=2.34 lua
-      expose monitoring promtool lua
+      conda_set monitoring lua
+      expose monitoring lua
+      has promtool || quietly "installing promtool" unpack_promtool
       ;;
     browser)
       need_node

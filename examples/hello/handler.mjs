@@ -8,7 +8,7 @@ createServer(async (request, response) => {
     return response.writeHead(400).end("poison");
   }
   for (const { partitionid, sequencenumber, data, data_base64 } of events) {
-    console.log(`partition ${partitionid}, event ${sequencenumber}: ${JSON.stringify(data ?? data_base64)}`);
+    console.log(`partition ${partitionid}, event ${sequencenumber}: ${JSON.stringify(data_base64 ?? data)}`);
   }
   response.writeHead(204).end();
 }).listen(Number(process.env.PORT ?? 8080), "127.0.0.1");

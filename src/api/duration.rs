@@ -10,7 +10,7 @@ const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_0
 
 /// A whole number of milliseconds, short enough to add to any clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "serde_json::Value", into = "String")]
 pub struct Span(u64);
 
 #[derive(Debug, thiserror::Error)]
@@ -82,11 +82,11 @@ impl fmt::Display for Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<serde_json::Value> for Span {
     type Error = InvalidSpan;
 
-    fn try_from(text: String) -> Result<Self, InvalidSpan> {
-        text.parse()
+    fn try_from(value: serde_json::Value) -> Result<Self, InvalidSpan> {
+        value.as_str().ok_or_else(|| InvalidSpan(value.to_string()))?.parse()
     }
 }
 

@@ -30,10 +30,13 @@ pub struct EventTime {
     /// An event is early if its time is this far after its arrival.
     #[serde(default = "millis::<300_000>")]
     pub early_arrival_tolerance: Span,
+    /// For an event that is later than `lateArrivalTolerance`.
     #[serde(default)]
     pub on_late: OnBehind,
+    /// For an event that is behind the watermark.
     #[serde(default)]
     pub on_out_of_order: OnBehind,
+    /// For an event that is earlier than `earlyArrivalTolerance` allows.
     #[serde(default)]
     pub on_early: OnEarly,
     /// For an event whose time is absent or unreadable.

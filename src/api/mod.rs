@@ -11,6 +11,7 @@ mod duration;
 mod event_time;
 pub mod names;
 mod notices;
+mod outside;
 mod package;
 mod partitions;
 mod problem;
@@ -19,15 +20,17 @@ mod protocol;
 mod reference;
 mod scaling;
 mod service;
+mod validate;
 
 pub use access::*;
 pub use activation::*;
 pub use circuit::*;
 pub use command::*;
-pub use crds::{Fault, crds, stray, unknown_fields, violations};
+pub use crds::crds;
 pub use duration::Span;
 pub use event_time::*;
 pub use notices::*;
+pub use outside::*;
 pub use package::*;
 pub use partitions::*;
 pub use problem::*;
@@ -36,6 +39,7 @@ pub use protocol::*;
 pub use reference::reference;
 pub use scaling::*;
 pub use service::*;
+pub use validate::{Fault, stray, unknown_fields, violations};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -100,6 +100,7 @@ pub struct ServiceType {
     pub name: String,
     /// The port on which the handler listens. The worker calls it on 127.0.0.1.
     #[schemars(range(min = 1))]
+    #[x_kube(validation = Rule::new("self != 19464").message("the worker's metrics are on that port; choose another"))]
     pub port: u16,
     /// Where events are posted: a function's name, or a Dapr subscription's route.
     #[serde(default = "root_path")]

@@ -7,6 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::whole_second;
+
 /// Why something is not running. `docs/troubleshooting.md` lists each one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
@@ -116,30 +118,6 @@ impl Conditions<'_> {
     }
 }
 
-pub fn whole_second(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
-}
-
-/// Outside text made fit for a status, a log line or a terminal: one line of bounded length.
-pub fn one_line(text: &str) -> String {
-    const LIMIT: usize = 300;
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let mut line = words.collect::<Vec<_>>().join(" ");
-    if line.len() > LIMIT {
-        line.truncate(line.floor_char_boundary(LIMIT));
-        line.push_str("...");
-    }
-    line
-}
-
-/// The innermost cause, which says what happened and, unlike the outer ones, not to which URL.
-pub fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    one_line(&error.to_string())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -153,12 +131,6 @@ mod tests {
         let first = [make(&[], 10, Some(Reason::Starting.because("a")))];
         assert_eq!(make(&first, 20, Some(Reason::Blocked.because("b"))).last_transition_time, Time(at(10)));
         assert_eq!(make(&first, 20, None).last_transition_time, Time(at(20)));
-    }
-
-    #[test]
-    fn outside_text_becomes_one_short_line() {
-        assert_eq!(one_line(" db\r\n\x1b[31mdown\0 "), "db [31mdown");
-        assert_eq!(one_line(&format!("x{}", "é".repeat(400))).len(), 302);
     }
 
     #[test]

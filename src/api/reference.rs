@@ -60,7 +60,12 @@ fn rows(schema: &Value, parent: &str, page: &mut String) {
             own if !theirs || ["conditions", "labels", "workerResources"].contains(&name.as_str()) => own,
             _ => "As in Kubernetes.".to_owned(),
         };
-        *page += &format!("| `{parent}{name}{list}` | {} | {default} | {meaning} |\n", kind(inner));
+        let rules = field["x-kubernetes-validations"].as_array().into_iter().flatten();
+        let bounds: String = rules
+            .filter_map(|rule| Some(format!(" Write {}.", text(&rule["message"]).strip_prefix("write ")?)))
+            .collect();
+        let bounds = if inner.get("properties").is_some() { "" } else { &bounds };
+        *page += &format!("| `{parent}{name}{list}` | {} | {default} | {meaning}{bounds} |\n", kind(inner));
         if !theirs {
             rows(inner, &format!("{parent}{name}{list}."), page);
         }

@@ -41,7 +41,7 @@ pub(super) struct Target {
 impl Target {
     pub fn new(access: &HubAccess, hub: &str) -> Self {
         let remedy = match access.credential {
-            HubCredential::Shared(_) => "put a valid connection string in the Secret",
+            HubCredential::Shared(_) => "give a valid connection string",
             HubCredential::Identity(_) => "give the identity the role Azure Event Hubs Data Receiver",
         };
         Self { label: format!("hub {hub} at {}", access.namespace), remedy }
@@ -67,7 +67,9 @@ impl Target {
             Reason::HubUnauthorized => {
                 format!("{hub} refuses the credentials ({detail}); {remedy}")
             }
-            Reason::HubNotFound => format!("{hub}: {detail}; check the names of the hub and the consumer group"),
+            Reason::HubNotFound => {
+                format!("{hub}: {detail}; check the names of the hub and of any consumer group or partition")
+            }
             Reason::Fenced => format!("{hub} has a reader with a higher epoch; stop other users of the consumer group"),
             Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
             Reason::EventUnreadable => format!(

@@ -21,7 +21,8 @@ use crate::api::{Problem, Reason, WorkloadIdentity, one_line, root_cause};
 
 pub(super) const HUBS: &str = "https://eventhubs.azure.net/.default";
 pub(super) const STORAGE: &str = "https://storage.azure.com/.default";
-const DEADLINE: Duration = Duration::from_secs(10);
+/// Well within that of the blob call which may be waiting for it.
+const DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(30);
 
 /// Gives the ServiceAccount's token as it is now.
@@ -61,6 +62,10 @@ impl Identity {
         let mut tokens = self.tokens.lock().await;
         if let Some((token, _)) = tokens.get(scope).filter(|(_, renewal)| SystemTime::now() < *renewal) {
             return Ok(token.clone());
+        }
+        // The caller may give up meanwhile, and the next one must not wait again.
+        if let Some((old, renewal)) = tokens.get_mut(scope) {
+            *renewal = SystemTime::now() + RETRY.min(time_left(old) / 2);
         }
         let (token, rest) = match (self.exchange(scope).await, tokens.remove(scope)) {
             (Ok(new), _) => (new, Duration::MAX),

@@ -79,7 +79,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
     }
     match args.output.format {
         Some(format) => say(format.write(&findings)?)?,
-        None => say(format!("Valid manifests: {count}"))?,
+        None if findings.iter().all(|finding| finding.problems.is_empty()) => say(format!("Valid manifests: {count}"))?,
+        None => {}
     }
     match findings.iter().filter(|finding| !finding.problems.is_empty()).count() {
         0 => Ok(()),
@@ -111,19 +112,25 @@ async fn connections(
     let Some(checkpoints) = service.spec.checkpoints.as_ref().filter(|_| !service.spec.inputs.is_empty()) else {
         return Ok(());
     };
-    let (mut given, mut needs_cluster) = (BTreeMap::new(), false);
+    let (mut given, mut absent) = (BTreeMap::new(), None);
     for secret in
         service.spec.inputs.iter().map(Input::secret).chain([checkpoints.account.connection_secret_ref.as_ref()])
     {
         match secret.map(|reference| manifests.secrets.value(reference)).transpose()?.flatten().zip(secret) {
             Some((value, reference)) => drop(given.insert(reference.clone(), value)),
-            None => needs_cluster |= secret.is_some() || std::env::var_os(TOKEN_FILE).is_none(),
+            None if secret.is_none() && std::env::var_os(TOKEN_FILE).is_some() => {}
+            None => {
+                absent =
+                    Some(secret.map_or("the workload identity's token".to_owned(), |it| format!("Secret {}", it.name)))
+            }
         }
     }
     let mut credentials = Credentials::given(given).or_token_file();
-    if needs_cluster {
+    if let Some(absent) = absent {
         let client = cluster.client().await.map_err(|_| {
-            Reason::SecretNotFound.because("its credentials are not in the files, and there is no cluster; add them, set KUBECONFIG, or pass --offline")
+            Reason::SecretNotFound.because(format!(
+                "{absent} is not in the files, and there is no cluster; add it, set KUBECONFIG, or pass --offline"
+            ))
         })?;
         let (namespace, account) =
             (service.namespace().unwrap_or_default(), account(&client, service, manifests).await);

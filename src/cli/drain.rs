@@ -84,8 +84,10 @@ async fn until_stopped(client: &Client, all_namespaces: bool, waiting: &mut BTre
                 service.name_any(),
                 service.condition("Hosted").is_some_and(|it| it.reason == Reason::Drained.to_string()),
             );
-            let hosts_it =
-                |host: &Activation| host.namespace() == service.namespace() && host.spec.service(&name).is_some();
+            let hosts_it = |host: &Activation| {
+                let lets_go = host.spec.releasing.iter().any(|release| release.service == name);
+                host.namespace() == service.namespace() && (host.spec.service(&name).is_some() || lets_go)
+            };
             if seen && !hosts.iter().any(hosts_it) && waiting.remove(&service.owner()) {
                 say(format!("{} is drained", service.owner()))?;
             }

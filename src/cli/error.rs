@@ -38,6 +38,6 @@ pub enum Error {
     NotConfirmed,
     #[error("interrupted")]
     Interrupted,
-    #[error("{cause}; {sent} events had been sent")]
+    #[error("{cause}; events sent by then: {sent}")]
     PartlySent { sent: usize, cause: Box<Error> },
 }

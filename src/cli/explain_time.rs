@@ -30,6 +30,7 @@ pub struct Args {
     /// Which service, if several have eventTime
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
+    /// A file of events, or - for standard input
     events: PathBuf,
 }
 
@@ -62,21 +63,27 @@ pub fn run(args: &Args) -> Result<(), Error> {
         manifests.services.iter().filter(chosen).filter_map(|(_, it)| Some((it, it.spec.event_time.as_ref()?)));
     let (service, rules) = match (services.next(), services.next()) {
         (Some(only), None) => only,
-        (None, _) => return Err(Error::Usage("the manifest has no such service with eventTime".to_owned())),
+        (None, _) => {
+            return Err(Error::Usage(format!(
+                "the manifest has no service {}with eventTime",
+                args.service.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
+            )));
+        }
         (Some(_), Some(_)) => {
             return Err(Error::Usage("several services have eventTime; choose one with --service".to_owned()));
         }
     };
-    let bytes = std::fs::read(&args.events).map_err(|error| Error::Input(args.events.display().to_string(), error))?;
-    let (events, parts) = read(&crate::text::decode(&bytes), service)?;
+    let file = if args.events == *"-" { "/dev/stdin".into() } else { args.events.display().to_string() };
+    let bytes = std::fs::read(&file).map_err(|error| Error::Input(file.clone(), error))?;
+    let (events, parts) = read(&file, &crate::text::decode(&bytes), service)?;
     print(&play(rules, events, parts))
 }
 
 /// The events in order of arrival, and the number of hub partitions.
-fn read(text: &str, service: &PartitionedService) -> Result<(Vec<Keyed>, usize), Error> {
+fn read(file: &str, text: &str, service: &PartitionedService) -> Result<(Vec<Keyed>, usize), Error> {
     let (mut events, mut parts) = (Vec::new(), BTreeMap::new());
     for (index, text) in text.lines().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
-        let bad = |why: &dyn std::fmt::Display| Error::Usage(format!("line {}: {why}", index + 1));
+        let bad = |why: &dyn std::fmt::Display| Error::Usage(format!("{file}, line {}: {why}", index + 1));
         let line: Line =
             serde_json::from_str(text).map_err(|error| bad(&error.to_string().replace(" line 1 ", " ")))?;
         let arrival = line.arrival_time.get();

@@ -11,6 +11,7 @@ pub struct Logging {
     /// How much to log: error, warn, info or debug
     #[arg(long, global = true, env = "PENSTOCK_LOG", default_value = "info", value_name = "LEVEL")]
     pub log: LevelFilter,
+    /// The form of each line
     #[arg(long, global = true, env = "PENSTOCK_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
 }

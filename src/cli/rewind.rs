@@ -86,7 +86,15 @@ async fn ask(mailbox: &Mailbox, args: &Args, inputs: &[String], dry_run: bool) -
             dry_run,
             ..CommandSpec::default()
         };
-        rows.extend(mailbox.ask(spec).await?.moves.into_iter().map(|step| Row { input: input.clone(), step }));
+        let answer = mailbox.ask(spec).await.inspect_err(|_| {
+            if !dry_run {
+                eprintln!(
+                    "{}\nwarning: checkpoints of input {input} may have moved; see them with --dry-run",
+                    text(&rows)
+                );
+            }
+        });
+        rows.extend(answer?.moves.into_iter().map(|step| Row { input: input.clone(), step }));
     }
     Ok(rows)
 }

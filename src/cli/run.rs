@@ -19,12 +19,17 @@ pub struct Args {
     /// The number of partitions of each embedded hub
     #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=1024))]
     hub_partitions: u16,
+    /// Read a hub in Azure with checkpoints in the folder, pushing out other readers of the consumer group
+    #[arg(long)]
+    take_consumer_group: bool,
     /// Serve /metrics here
     #[arg(long, value_name = "ADDRESS")]
     metrics_listen: Option<SocketAddr>,
 }
 
-pub async fn run(Args { files, state, hub_listen, hub_partitions, metrics_listen }: Args) -> Result<(), Error> {
-    let stand_ins = local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into() };
+pub async fn run(args: Args) -> Result<(), Error> {
+    let Args { files, state, hub_listen, hub_partitions, take_consumer_group, metrics_listen } = args;
+    let stand_ins =
+        local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into(), take_consumer_group };
     Ok(local::run(&files, stand_ins, metrics_listen, super::shutdown()?).await?)
 }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use super::{Error, terminal::say};
 use crate::{
-    api::KeySource,
+    api::{KeySource, Reason},
     azure::{HubAccess, Producer, Route},
     devhub,
     event::Event,
@@ -118,7 +118,13 @@ pub async fn run(args: Args) -> Result<(), Error> {
         .clone()
         .or(access.entity_path.clone())
         .ok_or_else(|| Error::Usage("name the hub with --hub".to_owned()))?;
-    let producer = Producer::connect(&access, &hub).await?;
+    let producer = Producer::connect(&access, &hub).await.map_err(|problem| match problem.reason {
+        Reason::HubUnreachable if args.connection_string.is_none() => Error::Usage(format!(
+            "no hub answers at {}; start penstock run or penstock hub, or pass --connection-string",
+            devhub::DEFAULT_ADDRESS
+        )),
+        _ => problem.into(),
+    })?;
     let (sender, lines) = mpsc::channel(CHUNK);
     std::thread::spawn(move || args.lines().try_for_each(|line| sender.blocking_send(line)));
 

@@ -42,6 +42,9 @@ pub struct Notes {
     /// Events that had been delivered before a rewind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewound: Option<Again>,
+    /// Why the position is lost. Another log may grow past it, and the hub would then take it without complaint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<String>,
 }
 
 /// Which events come again because someone asked, and the `replayid` that says so.

@@ -17,6 +17,12 @@ pub struct StandIns {
     pub folder: PathBuf,
     pub hub_listen: SocketAddr,
     pub hub_partitions: usize,
+    /// A hub in Azure may be read although the folder cannot say who owns the consumer group.
+    pub take_consumer_group: bool,
+}
+
+fn is_emulator(connection: &str) -> bool {
+    connection.to_lowercase().replace(' ', "").contains("usedevelopmentemulator=true")
 }
 
 impl StandIns {
@@ -25,6 +31,8 @@ impl StandIns {
         for (name, service) in &mut manifests.services {
             let spec = &mut service.spec;
             let Some(store) = spec.checkpoints.as_ref().filter(|_| !spec.inputs.is_empty()) else { continue };
+            let in_folder = store.account.connection_secret_ref.as_ref().map(|it| manifests.secrets.value(it));
+            let unguarded = matches!(in_folder, Some(Ok(None))) && !self.take_consumer_group;
             if let Some(reference) = &store.account.connection_secret_ref {
                 match manifests.secrets.value(reference)? {
                     Some(value) => drop(values.insert(reference.clone(), value)),
@@ -36,6 +44,15 @@ impl StandIns {
                 }
             }
             for input in &mut spec.inputs {
+                let in_azure = match input.secret() {
+                    Some(reference) => manifests.secrets.value(reference)?.is_some_and(|text| !is_emulator(&text)),
+                    None => true,
+                };
+                if unguarded && in_azure && input.event_hub.is_some() {
+                    let why = "with its checkpoints in a folder it would push out any other reader of its consumer \
+                               group; add the store's Secret, or pass --take-consumer-group";
+                    return Err(Error::Manifest(format!("service {name}"), why.to_owned()));
+                }
                 let Some(((hub, _), reference)) = input.place().zip(input.secret()) else { continue };
                 if let Some(value) = manifests.secrets.value(reference)? {
                     values.insert(reference.clone(), value);

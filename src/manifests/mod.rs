@@ -104,7 +104,12 @@ impl Manifests {
         let parts: &[&str] = match (version, kind) {
             ("v1", "Secret") => &["type", "immutable", "data", "stringData"],
             ("v1", "ConfigMap") => &["immutable", "data", "binaryData"],
-            _ if version.is_empty() || kind.is_empty() || version.contains("penstock") => &["spec", "status"],
+            ("v1", _) if ["secret", "configmap"].contains(&kind.to_lowercase().as_str()) => {
+                return Err(fault("kind", "write Secret or ConfigMap, with the capitals"));
+            }
+            _ if version.is_empty() || kind.is_empty() || version.contains("penstock") || OURS.contains(&kind) => {
+                &["spec", "status"]
+            }
             _ => {
                 debug!("a {kind} is not Penstock's concern, and is left out");
                 return Ok(());
@@ -114,8 +119,18 @@ impl Manifests {
         faults.extend(strays(&document["metadata"], "metadata", &METADATA));
         let name = document["metadata"]["name"].as_str().filter(|name| !name.is_empty());
         let Some(name) = name.filter(|_| faults.is_empty()) else {
-            return Err(if faults.is_empty() { fault("metadata", "there is no name") } else { faults });
+            return Err(if faults.is_empty() {
+                fault("metadata", "give it a name, in quotes if it is a number")
+            } else {
+                faults
+            });
         };
+        if !is_name(name) {
+            return Err(fault(
+                "metadata.name",
+                "write up to 253 lower-case letters and digits, with hyphens or dots between",
+            ));
+        }
         match (version, kind) {
             (VERSION, "ServicePackage") => insert(&mut self.packages, name, typed(document)?),
             (VERSION, "PartitionedService") => insert(&mut self.services, name, typed(document)?),
@@ -130,6 +145,15 @@ impl Manifests {
             )),
         }
     }
+}
+
+/// A DNS subdomain, as Kubernetes has it.
+fn is_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        let fits = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        !label.is_empty() && label.bytes().all(fits) && !label.starts_with('-') && !label.ends_with('-')
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 fn fault(path: &str, message: &str) -> Vec<Fault> {
@@ -156,7 +180,10 @@ fn typed<K: CustomResourceExt + DeserializeOwned + Serialize>(document: &Value) 
     }
     document.as_object_mut().map(|fields| fields.remove("status"));
     let object = serde_path_to_error::deserialize(document).map_err(|error| {
-        fault(error.path().to_string().trim_matches('.'), &api::one_line(&error.inner().to_string()))
+        let why = ["u16", "i32", "u32", "i64", "u64"].iter().fold(error.inner().to_string(), |why, kind| {
+            why.replace(&format!("expected {kind}"), "expected a whole number in its range, with no unit or quotes")
+        });
+        fault(error.path().to_string().trim_matches('.'), &api::one_line(&why))
     })?;
     let faults = api::violations::<K>(&object);
     if faults.is_empty() { Ok(object) } else { Err(faults) }

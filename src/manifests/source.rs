@@ -70,8 +70,12 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, Error> {
     let text = text.replace("\n\u{feff}", "\n");
     // A snippet of the file could show a Secret.
     let options = || serde_saphyr::options! { with_snippet: false };
-    let values: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options())
-        .map_err(|error| Error::Invalid(vec![format!("{file}: {}", one_line(&error.to_string()))]))?;
+    let values: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
+        let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
+        let why =
+            error.to_string().replace(", set DuplicateKeyPolicy in Options if acceptable", " (is a --- missing?)");
+        Error::Invalid(vec![format!("{file}{line}: {}", one_line(&why))])
+    })?;
     let lines: Vec<Lines> = serde_saphyr::from_multiple_with_options(&text, options()).unwrap_or_default();
     let document = |(mut value, lines)| {
         drop_nulls(&mut value);

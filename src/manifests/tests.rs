@@ -57,7 +57,20 @@ fn a_fault_is_named_with_its_file_line_and_field() {
             "a.yaml:3: PartitionedService a: apiversion: there is no such field; the nearest is apiVersion",
         ),
         ("Count: 2", "Count: -1", "a.yaml:9: PartitionedService a: spec.instanceCount: write 0 or more"),
-        ("1m30s", "30", "a.yaml:18: PartitionedService a: spec.delivery.timeout: invalid type"),
+        (
+            "instanceCount",
+            "replicas",
+            "a.yaml:9: PartitionedService a: spec.replicas: there is no such field; write instanceCount",
+        ),
+        (
+            "Count: 2",
+            "Count: '2'",
+            "a.yaml:9: PartitionedService a: spec.instanceCount: invalid type: string \"2\", expected a whole",
+        ),
+        ("penstock.dev", "penstok.dev", "a.yaml:3: PartitionedService a: apiVersion: write penstock.dev/v1alpha1"),
+        ("  name: a", "  name: A_b", "a.yaml:6: PartitionedService A_b: metadata.name: write up to 253"),
+        ("instanceCount", "packageName", "a.yaml:9: duplicate mapping key: packageName (is a --- missing?)"),
+        ("1m30s", "30", "a.yaml:18: PartitionedService a: spec.delivery.timeout: \"30\" is not a duration"),
         ("  packageName: p\n", "", "a.yaml:7: PartitionedService a: spec: missing field `packageName`"),
         ("kind: PartitionedService", "kind: PartitionService", "a.yaml:4: PartitionService a: kind: write one of"),
     ] {

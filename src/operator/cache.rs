@@ -166,13 +166,18 @@ impl<K: Resource> Cache<K> {
         state.watched.retain(|namespace, _| !is_within(namespace, scope));
     }
 
-    /// Returns the objects that were deleted while the watch, one of `watches`, was away.
-    pub fn list_ends(&self, scope: Option<&str>, watches: usize) -> Vec<Arc<K>> {
-        let state = &mut *self.state.lock();
-        state.listed.insert(scope.map(str::to_owned));
-        if state.listed.len() == watches {
+    pub fn wait_no_more_for(&self, scope: Option<&str>, watches: usize) {
+        let listed = &mut self.state.lock().listed;
+        listed.insert(scope.map(str::to_owned));
+        if listed.len() == watches {
             self.filled.cancel();
         }
+    }
+
+    /// Returns the objects that were deleted while the watch, one of `watches`, was away.
+    pub fn list_ends(&self, scope: Option<&str>, watches: usize) -> Vec<Arc<K>> {
+        self.wait_no_more_for(scope, watches);
+        let state = &mut *self.state.lock();
         let gone: Vec<_> = state.unlisted.iter().filter(|key| is_within(&key.namespace, scope)).cloned().collect();
         gone.iter().filter_map(|key| self.set(state, key, None)).collect()
     }

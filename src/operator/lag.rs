@@ -7,6 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
+use tokio::sync::Semaphore;
 
 use super::{
     cache::{Key, Tag},
@@ -24,9 +25,12 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(15);
 /// After a change that someone may be watching.
 const SOON: Duration = Duration::from_secs(2);
+/// More would only wait for their turn to ask the hub namespace, and keep surveys waiting too.
+const POLLS_AT_ONCE: usize = 8;
 
 pub struct Watch {
     uid: Option<String>,
+    pub began: Timestamp,
     pub gauge: Gauge,
     pub scaler: Option<Scaler>,
     /// When the last poll ended, and how the service stood when it began.
@@ -43,22 +47,44 @@ impl Watch {
 }
 
 pub async fn reconcile(world: &World, key: Key) -> Outcome {
-    let service = world.services.get(&key).filter(|service| !service.spec.inputs.is_empty());
-    let Some((service, checkpoints)) = service.as_ref().and_then(|s| Some((s, s.spec.checkpoints.as_ref()?))) else {
+    let Some(service) = world.services.get(&key).filter(|service| !service.spec.inputs.is_empty()) else {
         world.lags.lock().remove(&key);
         return Ok(None);
     };
-    let interval = service.spec.autoscaling.as_ref().map_or(INTERVAL, |rules| rules.poll_interval.get());
-    let commands = world.commands.tagged(&Tag::Service(key.clone()));
-    let replays = commands.iter().filter(|it| it.spec.action == Action::Replay && !it.is_finished()).count();
-    let acting = commands.iter().filter(|it| matches!(it.spec.action, Action::Replay | Action::Rewind)).count();
-    let situation = (service.metadata.generation, service.condition("Ready").map(|ready| ready.reason.clone()), acting);
     let polled =
-        world.lags.lock().get(&key).filter(|watch| watch.is_of(service)).and_then(|watch| watch.polled.clone());
+        world.lags.lock().get(&key).filter(|watch| watch.is_of(&service)).and_then(|watch| watch.polled.clone());
+    let (interval, (situation, _)) = (interval(&service), situation(world, &key, &service));
     let due = polled.map(|(time, then)| time + if then == situation { interval } else { SOON.min(interval) });
     if due.is_some_and(|due| due > Instant::now()) {
         return Ok(due);
     }
+    let namespace = service.known_inputs().first().and_then(|input| input.source.split('/').next()).unwrap_or_default();
+    let turns =
+        world.polls.lock().entry(namespace.to_owned()).or_insert_with(|| Semaphore::new(POLLS_AT_ONCE).into()).clone();
+    drop(service);
+    let _turn = turns.acquire().await;
+    // Boxed, so that those who wait are small.
+    Box::pin(poll(world, key)).await
+}
+
+fn interval(service: &PartitionedService) -> Duration {
+    service.spec.autoscaling.as_ref().map_or(INTERVAL, |rules| rules.poll_interval.get())
+}
+
+/// With whether a replay waits for a worker.
+fn situation(world: &World, key: &Key, service: &PartitionedService) -> (Situation, bool) {
+    let commands = world.commands.tagged(&Tag::Service(key.clone()));
+    let replays = commands.iter().any(|it| it.spec.action == Action::Replay && !it.is_finished());
+    let acting = commands.iter().filter(|it| matches!(it.spec.action, Action::Replay | Action::Rewind)).count();
+    ((service.metadata.generation, service.condition("Ready").map(|ready| ready.reason.clone()), acting), replays)
+}
+
+async fn poll(world: &World, key: Key) -> Outcome {
+    let service = world.services.get(&key);
+    let Some((service, checkpoints)) = service.as_ref().and_then(|s| Some((s, s.spec.checkpoints.as_ref()?))) else {
+        return Ok(None);
+    };
+    let (situation, replays) = situation(world, &key, service);
 
     // The first survey wakes this.
     let surveyed = || world.surveys.lock().get(&key).filter(|survey| survey.is_of(service)).cloned();
@@ -79,6 +105,7 @@ pub async fn reconcile(world: &World, key: Key) -> Outcome {
         let (mut all, status) = (world.lags.lock(), service.status.as_ref());
         let fresh = || Watch {
             uid: service.uid(),
+            began: now,
             gauge: Gauge::new(status.and_then(|status| status.lag.clone()).unwrap_or_default()),
             scaler: None,
             polled: None,
@@ -95,9 +122,9 @@ pub async fn reconcile(world: &World, key: Key) -> Outcome {
             let before = scaler.instances(rules);
             if is_current && !restrained {
                 let mut loads = watch.gauge.loads(before > 0, slack);
-                loads.iter_mut().filter(|(place, _)| stalled.contains(*place)).for_each(|(_, load)| load.overdue = 0);
+                loads.extend(stalled.into_iter().map(|place| (place, Load { overdue: 0, active: true })));
                 let wish = wish(service, rules, |place| loads.get(place).copied());
-                scaler.step(rules, wish.max((replays > 0).into()), now);
+                scaler.step(rules, wish.max(replays.into()), now);
             } else {
                 scaler.hold(now);
             }
@@ -115,7 +142,7 @@ pub async fn reconcile(world: &World, key: Key) -> Outcome {
         let note = format!("from {before} to {after} instances, with a lag of {lag} events");
         events::tell(world, service.object_ref(&()), &News { warning: false, reason: "Scaled".to_owned(), note }).await;
     }
-    Ok(Some(Instant::now() + interval))
+    Ok(Some(Instant::now() + interval(service)))
 }
 
 /// Until lag is known: what an earlier operator chose, or what ran before autoscaling was turned on.
@@ -148,7 +175,7 @@ fn wish(service: &PartitionedService, rules: &Autoscaling, load: impl Fn(&HubPar
     (0..count).map(of_partition).max().unwrap_or(0)
 }
 
-/// Another worker would stall on these too.
+/// Another worker would stall on these too, and without any the stall would have no name.
 fn stalled(world: &World, service: &PartitionedService) -> BTreeSet<HubPartition> {
     let (hosts, name) = (world.activations.tagged(&Tag::Service(Key::of(&service.metadata))), service.name_any());
     let readers = hosts.iter().filter_map(|host| host.report_on(&name)).flat_map(|report| &report.readers);

@@ -72,8 +72,9 @@ fn lags(world: &World, registry: &mut Registry) {
     let headroom = gauges(registry, "retention_headroom_events", "Events that can expire before an unread one does");
     let measured = gauges(registry, "lag_measured_timestamp_seconds", "When the service's lag was last measured");
     for (Key { namespace, name }, watch) in &*world.lags.lock() {
+        let last = watch.gauge.measured().unwrap_or(watch.began);
+        measured.get_or_create(&labels([("namespace", namespace), ("service", name)])).set(last.as_second());
         let Some(time) = watch.gauge.measured() else { continue };
-        measured.get_or_create(&labels([("namespace", namespace), ("service", name)])).set(time.as_second());
         let at = |input, id| labels([("namespace", namespace), ("service", name), ("input", input), ("partition", id)]);
         for lag in &watch.gauge.status.hub_partitions {
             events.get_or_create(&at(&lag.place.input, &lag.place.id)).set(lag.events);

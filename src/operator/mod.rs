@@ -24,7 +24,13 @@ mod web;
 mod world;
 mod writer;
 
-use std::{collections::BTreeSet, io, net::SocketAddr, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub use build::{account_name, network};
 use kube::{Client, api::ListParams};
@@ -113,8 +119,13 @@ async fn check<K: writer::Kind>(world: &World) -> Result<(), Error> {
     let (api, one) = (watches::api_in::<K>(&world.client, world.settings.scopes()[0]), ListParams::default().limit(1));
     match crate::kubernetes::call(format!("list {}", K::plural(&())), api.list_metadata(&one)).await {
         Err(error) if error.is_not_found() => Err(Error::NoDefinition(format!("{}.{}", K::plural(&()), K::group(&())))),
+        Err(crate::kubernetes::Error::Refused { code: 403, .. }) if world.settings.namespaces.len() > 1 => Ok(()),
         result => Ok(result.map(drop)?),
     }
+}
+
+async fn once_seen(seen: bool, pass: impl Future<Output = queue::Outcome>) -> queue::Outcome {
+    if seen { pass.await } else { Ok(Some(Instant::now() + Duration::from_secs(1))) }
 }
 
 async fn lead(world: &World) {
@@ -123,10 +134,10 @@ async fn lead(world: &World) {
         info!("reconciling");
         world.leading.cancel();
         tokio::join!(
-            world.group_queue.run(16, |key| group::reconcile(world, key)),
-            world.circuit_queue.run(16, |key| circuit::reconcile(world, key)),
+            world.group_queue.run(16, |key| once_seen(world.sees(&key.namespace), group::reconcile(world, key))),
+            world.circuit_queue.run(16, |key| once_seen(world.sees(&key.namespace), circuit::reconcile(world, key))),
             world.survey_queue.run(16, |key| survey::reconcile(world, key)),
-            world.lag_queue.run(16, |key| lag::reconcile(world, key)),
+            world.lag_queue.run(usize::MAX, |key| lag::reconcile(world, key)),
             world.command_queue.run(4, |key| command::reconcile(world, key)),
             world.notice_queue.run(16, |key| notice::reconcile(world, key)),
             world.invalid_queue.run(1, |key| group::report_invalid(world, key)),

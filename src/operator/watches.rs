@@ -44,9 +44,9 @@ pub async fn run(world: &World) {
         follow(world, &world.activations, &all, |change| change.both().for_each(|a| on_activation(world, a))),
         follow(world, &world.commands, &all, |change| on_command(world, &change)),
         follow(world, &world.pods, &ours, |change| on_pod(world, &change.key)),
-        follow_in(Api::all(world.client.clone()), (None, 1), &world.nodes, &all, group::trim_node, |change| on_node(
-            world, &change
-        )),
+        follow_in(world, Api::all(world.client.clone()), (None, 1), &world.nodes, &all, group::trim_node, |change| {
+            on_node(world, &change)
+        }),
         follow(world, &world.accounts, &ours, |change| wake_owners(world, &change)),
         follow(world, &world.roles, &ours, |change| wake_owners(world, &change)),
         follow(world, &world.bindings, &ours, |change| wake_owners(world, &change)),
@@ -62,11 +62,9 @@ async fn follow<K: Kind + Send + 'static>(
     wake: impl Fn(Change<K>),
 ) {
     let scopes = world.settings.scopes();
-    join_all(
-        scopes.iter().map(|scope| {
-            follow_in(api_in(&world.client, *scope), (*scope, scopes.len()), cache, config, |_| {}, &wake)
-        }),
-    )
+    join_all(scopes.iter().map(|scope| {
+        follow_in(world, api_in(&world.client, *scope), (*scope, scopes.len()), cache, config, |_| {}, &wake)
+    }))
     .await;
 }
 
@@ -78,6 +76,7 @@ pub fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
 }
 
 async fn follow_in<K>(
+    world: &World,
     api: Api<DeserializeGuard<K>>,
     (scope, watches): (Option<&str>, usize),
     cache: &Cache<K>,
@@ -88,6 +87,8 @@ async fn follow_in<K>(
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let (mut events, mut failures) = (pin!(watcher::watcher(api, config.clone())), 0);
+    let unseen = scope.map(|namespace| (namespace.to_owned(), K::kind(&()).into_owned()));
+    world.unseen.lock().extend(unseen.clone());
     while let Some(event) = events.next().await {
         let (object, exists) = match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => (object, true),
@@ -97,6 +98,7 @@ async fn follow_in<K>(
                 continue;
             }
             Ok(Event::InitDone) => {
+                unseen.iter().for_each(|unseen| _ = world.unseen.lock().remove(unseen));
                 for gone in cache.list_ends(scope, watches) {
                     wake(Change { key: Key::of(gone.meta()), before: Some(gone), after: None });
                 }
@@ -104,6 +106,12 @@ async fn follow_in<K>(
                 continue;
             }
             Err(error) => {
+                // A namespace that has been deleted, with the operator's role there, must not hold up the others.
+                if scope.is_some()
+                    && matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(it)) if it.code == 403)
+                {
+                    cache.wait_no_more_for(scope, watches);
+                }
                 warn!("cannot watch {}: {}", K::plural(&()), one_line(&error.to_string()));
                 tokio::time::sleep(Duration::from_millis(100 << failures)).await;
                 failures = (failures + 1).min(5);

@@ -1,6 +1,9 @@
 //! Everything that the controllers share.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::{
     core::v1::{Node, Pod, Service, ServiceAccount},
@@ -9,6 +12,7 @@ use k8s_openapi::api::{
 };
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -44,12 +48,16 @@ pub struct World {
     pub bindings: Cache<RoleBinding>,
     pub budgets: Cache<PodDisruptionBudget>,
     pub addresses: Cache<Service>,
+    /// The named namespaces and the kinds that have yet to be listed there.
+    pub unseen: Mutex<BTreeSet<(String, String)>>,
 
     /// These three are by service.
     pub surveys: Mutex<BTreeMap<Key, Survey>>,
     pub lags: Mutex<BTreeMap<Key, Watch>>,
     /// With the ServiceAccount that they sign in as. They are kept for their tokens.
     pub credentials: Mutex<BTreeMap<Key, (String, Arc<Credentials>)>>,
+    /// By hub namespace: the measurements of lag that may be under way.
+    pub polls: Mutex<BTreeMap<String, Arc<Semaphore>>>,
     pub posts: Mutex<BTreeMap<Route, Post>>,
     pub link_key: LinkKey,
     pub upgrades: Mutex<Turns>,
@@ -83,6 +91,8 @@ impl World {
             bindings: Cache::new(untagged),
             budgets: Cache::new(untagged),
             addresses: Cache::new(|address| owners(address).map(Tag::Service).collect()),
+            unseen: Mutex::default(),
+            polls: Mutex::default(),
             surveys: Mutex::default(),
             lags: Mutex::default(),
             credentials: Mutex::default(),
@@ -116,6 +126,11 @@ impl World {
         ] {
             filled.cancelled().await;
         }
+    }
+
+    /// Whether the caches hold all of that namespace.
+    pub fn sees(&self, namespace: &str) -> bool {
+        !self.unseen.lock().iter().any(|(unseen, _)| unseen == namespace)
     }
 
     /// The service's own: its Secrets, or the ServiceAccount of its pods.

@@ -107,7 +107,7 @@ fn lag(standing: &Standing, earlier: Option<&PartitionLag>, measured: Option<Tim
     let estimate = match earlier {
         Some(lag) if lag.events > 0 && lag.checkpoint == checkpoint => lag.since,
         Some(lag) if passed_all(lag) => measured.max(not_before).filter(|_| measured.is_some()),
-        Some(lag) if lag.checkpoint < checkpoint => lag.since.max(not_before),
+        Some(lag) if lag.checkpoint < checkpoint => not_before.or(lag.since),
         _ => not_before,
     };
     let since = oldest.or(estimate.into_iter().chain(newest).min()).filter(|_| events > 0).map(whole_second);

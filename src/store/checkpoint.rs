@@ -89,7 +89,7 @@ impl Checkpoint {
 
 pub fn in_use(owner: &str) -> Problem {
     Reason::ConsumerGroupInUse.because(format!(
-        "service {owner} owns this consumer group; use another, or set checkpoints.takeOverFrom: {owner}"
+        "service {owner} owns this consumer group; use another, or drain it and set checkpoints.takeOverFrom: {owner}"
     ))
 }
 

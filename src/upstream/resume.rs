@@ -30,6 +30,9 @@ pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option
     if is_from_another_hub(position, hub_created) {
         return Err(Reason::PositionLost.because("the hub was made again after the checkpoint"));
     }
+    if is_from_another_log(position, partition) {
+        return Err(Reason::PositionLost.because("the hub's numbers have started again, as after a failover"));
+    }
     if !position.is_start() && partition.first > position.sequence + 1 {
         let first = position.sequence + 1;
         return Err(Reason::PositionLost.because(format!("events from {first} on expired before they were read")));
@@ -39,6 +42,11 @@ pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option
 
 pub fn is_from_another_hub(position: &Position, hub_created: Option<Timestamp>) -> bool {
     position.enqueued.zip(hub_created).is_some_and(|(enqueued, created)| enqueued < created)
+}
+
+/// Figures that merely lag would be of an older event.
+fn is_from_another_log(position: &Position, PartitionInfo { last, .. }: &PartitionInfo) -> bool {
+    last.sequence < position.sequence && position.enqueued.is_some() && last.enqueued > position.enqueued
 }
 
 /// What lies beyond a position.
@@ -61,7 +69,8 @@ pub fn backlog(
     partition: &PartitionInfo,
     hub_created: Option<Timestamp>,
 ) -> Backlog {
-    let passed = if is_from_another_hub(position, hub_created) { -1 } else { position.sequence };
+    let is_foreign = is_from_another_hub(position, hub_created) || is_from_another_log(position, partition);
+    let passed = if is_foreign { -1 } else { position.sequence };
     let expired = partition.first.saturating_sub(1);
     let events = tail(start_at, position, partition).saturating_sub(passed.max(expired)).max(0);
     Backlog {
@@ -123,6 +132,8 @@ mod tests {
         assert_eq!(lag(&after(2), holding(5, 9), 0), (5, Some(-2), true), "two have expired");
         assert_eq!(lag(&after(2), holding(10, 9), 0), (0, Some(-7), true), "all have expired");
         assert_eq!(lag(&after(12), holding(0, 9), 101), (10, None, true), "the hub was made again");
+        let older = Position { enqueued: Some(at(50)), ..after(12) };
+        assert_eq!(lag(&older, holding(0, 9), 0), (10, None, true), "an older hub has taken its place");
     }
 
     #[test]

@@ -58,7 +58,9 @@ async fn in_hub(hub: &Hub, id: &str, goal: Goal, start_at: StartAt, epoch: Optio
         _ if next == end => partition.last,
         _ if epoch.is_none() => Position::before(next),
         // A position at the start does not go stale while the oldest events expire, but it defers to `startAt`.
-        _ if next == first && !matches!(start_at, StartAt::Time(_)) => Position::start(),
+        _ if next == first && !matches!((start_at, goal), (StartAt::Time(_), _) | (_, Goal::Sequence(_))) => {
+            Position::start()
+        }
         0 => Position {
             enqueued: Some(hub.peek(id, Start::After(&Position::start()), epoch).await?.enqueued),
             ..Position::start()

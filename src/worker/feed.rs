@@ -32,8 +32,9 @@ const FIRST_CHECK: Duration = Duration::from_millis(500);
 const QUIET: Duration = Duration::from_secs(5);
 const LONG_QUIET: Duration = Duration::from_secs(30);
 
-/// The least time between checks while held events wait for one.
+/// The least time between checks while held events wait for one, and between those of a whole service.
 const EAGER_CHECK: Duration = Duration::from_millis(500);
+const SERVICE_CHECK: Duration = Duration::from_millis(100);
 /// Allows for a hub whose clock is behind ours, and for figures that lag.
 const SKEW: Duration = Duration::from_secs(1);
 /// An eager link that nothing is taken from for this long is closed, before large events can fill it.
@@ -146,11 +147,12 @@ impl Feed {
         let link = hub.attach(id, resume::start(start_at, &self.position), Some(grant.epoch), prefetch.count()).await?;
         let mut events = pin!(link.events());
         let (mut patience, mut confirmed, mut owed) = (FIRST_CHECK, false, false);
+        let least = EAGER_CHECK.max(SERVICE_CHECK * reader.job.crowd as u32);
         loop {
             let next = tokio::select! {
                 biased;
                 event = events.next() => Some(event.unwrap_or_else(|| Err(Reason::HubUnreachable.because("the link ended")))),
-                () = quiet(patience.min(hub.time_left()), (!owed).then_some(&mut self.due)) => None,
+                () = quiet(patience.min(hub.time_left()), least, (!owed).then_some(&mut self.due)) => None,
             };
             // Whatever has come is read again on the new connection.
             if hub.time_left().is_zero() {
@@ -241,12 +243,11 @@ fn room(buffer: &Arc<Semaphore>, event: &Event) -> impl Future<Output = Option<O
 }
 
 /// Ends after `patience`, or sooner if a check would then release a held event.
-async fn quiet(patience: Duration, due: Option<&mut watch::Receiver<Option<Timestamp>>>) {
+async fn quiet(patience: Duration, least: Duration, due: Option<&mut watch::Receiver<Option<Timestamp>>>) {
     let (start, Some(due)) = (Instant::now(), due) else { return sleep(patience).await };
     loop {
         let wanted = due.borrow_and_update().and_then(|time| time.checked_add(SKEW).ok()).map(clock::instant);
-        let end =
-            wanted.map_or(start + patience, |time| time.clamp(start + EAGER_CHECK.min(patience), start + patience));
+        let end = wanted.map_or(start + patience, |time| time.clamp(start + least.min(patience), start + patience));
         tokio::select! {
             () = clock::sleep_until(Some(end)) => return,
             Ok(()) = due.changed() => {}

@@ -18,6 +18,8 @@ pub struct Job {
     pub event_time: Option<EventTime>,
     pub circuit: String,
     pub mode: Mode,
+    /// With event time: how many hub partitions the service has, on all its workers.
+    pub crowd: usize,
 }
 
 /// One hub partition.
@@ -58,6 +60,12 @@ pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec
             event_time: processing.event_time.clone(),
             circuit: processing.circuit.name.clone(),
             mode,
+            crowd: processing
+                .event_time
+                .iter()
+                .flat_map(|_| &processing.sources)
+                .map(|it| it.hub_partitions.len())
+                .sum(),
         })
     };
     let mut jobs = Vec::new();

@@ -1,6 +1,6 @@
 //! The life of one job: connect, claim the checkpoints, then feed the pump until told to stop.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -75,19 +75,17 @@ struct Opened {
 
 impl Reader {
     pub async fn run(self: Arc<Self>) {
-        let (mut backoff, mut resets) = (Backoff::default(), BTreeSet::new());
-        while let Some(opened) = self.stop.run_until_cancelled(self.open_all(&mut resets)).await {
+        let (mut backoff, mut losses) = (Backoff::default(), BTreeMap::new());
+        while let Some(opened) = self.stop.run_until_cancelled(self.open_all(&mut losses)).await {
             let ended = match opened {
                 Ok(opened) => self.read(opened).await,
                 Err(fault) => Err(fault),
             };
             let Err((part, mut problem)) = ended else { return };
             if problem.reason == Reason::PositionLost {
+                losses.insert(part, problem.message.clone());
                 problem.message += match self.job.parts[part].input.on_position_lost {
-                    OnPositionLost::Skip => {
-                        resets.insert(part);
-                        "; going on from the oldest event, as onPositionLost says"
-                    }
+                    OnPositionLost::Skip => "; going on from the oldest event, as onPositionLost says",
                     OnPositionLost::Stall => {
                         "; choose where to go on with penstock rewind, or set the input's onPositionLost: Skip"
                     }
@@ -98,11 +96,11 @@ impl Reader {
         }
     }
 
-    async fn open_all(&self, resets: &mut BTreeSet<usize>) -> Result<Vec<Opened>, Fault> {
+    /// `losses` says, by part, why its position has been found lost.
+    async fn open_all(&self, losses: &mut BTreeMap<usize, String>) -> Result<Vec<Opened>, Fault> {
         let results =
-            join_all(self.job.parts.iter().enumerate().map(|(index, part)| self.open(part, resets.contains(&index))))
-                .await;
-        resets.retain(|index| results[*index].is_err());
+            join_all(self.job.parts.iter().enumerate().map(|(index, part)| self.open(part, losses.get(&index)))).await;
+        losses.retain(|index, _| results[*index].is_err());
         let fault =
             results.iter().enumerate().find_map(|(index, result)| Some((index, result.as_ref().err()?.clone())));
         let opened = results.into_iter().flatten();
@@ -111,7 +109,7 @@ impl Reader {
         Err(fault)
     }
 
-    async fn open(&self, Part { grant, input, .. }: &Part, reset: bool) -> Result<Opened, Problem> {
+    async fn open(&self, Part { grant, input, .. }: &Part, loss: Option<&String>) -> Result<Opened, Problem> {
         let (upstream, source) = Upstream::connect(&self.credentials, input).await?;
         let (id, claim) = (&grant.hub_partition.id, Claim { owner: self.job.owner.clone(), epoch: grant.epoch });
         let mut holder = Holder::new(source.clone(), id, claim);
@@ -122,8 +120,14 @@ impl Reader {
             let start = upstream.first_position(id, if is_new { StartAt::Earliest } else { input.start_at }).await?;
             let (mut position, notes) =
                 holder.claim(&store, self.job.checkpoints.take_over_from.as_deref(), start).await?;
-            if reset {
-                warn!(sequence = position.sequence, "giving up the checkpoint's position");
+            if let Some(why) = notes.lost.as_ref().or(loss) {
+                if input.on_position_lost == OnPositionLost::Stall {
+                    if notes.lost.is_none() {
+                        holder.write(&store, &position, &Notes { lost: Some(why.clone()), ..notes.clone() }).await?;
+                    }
+                    return Err(Reason::PositionLost.because(why.clone()));
+                }
+                warn!(sequence = position.sequence, "giving up the checkpoint's position: {why}");
                 position = Position::start();
             } else if upstream.bears_out(&position, &notes).await? {
                 return Ok((position, notes));

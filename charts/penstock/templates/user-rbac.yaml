@@ -42,5 +42,8 @@ rules:
     resources: [servicepackages, partitionedservices, partitionedservices/scale, circuits]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [penstock.dev]
+    resources: [activations]
+    verbs: [get, list, watch]
+  - apiGroups: [penstock.dev]
     resources: [activations/status]
     verbs: [patch]

@@ -57,6 +57,11 @@ enum Error {
 pub async fn reconcile(world: &World, key: Key) -> Outcome {
     let (Some(command), writer) = (world.commands.get(&key), world.writer(&world.commands)) else { return Ok(None) };
     if let Some(finished) = command.status.as_ref().and_then(|status| status.finished) {
+        // One with a name of its own may be kept in Git, which would make it again.
+        let changes = matches!(command.spec.action, Action::Replay | Action::Purge | Action::Skip | Action::Rewind);
+        if changes && command.metadata.generate_name.is_none() {
+            return Ok(None);
+        }
         let end = finished.checked_add(KEEP).unwrap_or(finished);
         return if end > Timestamp::now() {
             Ok(Some(clock::instant(end)))

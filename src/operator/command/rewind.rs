@@ -53,7 +53,9 @@ impl Rewind<'_> {
         let is_ours = |position: &Position| !resume::is_from_another_hub(position, created);
         let old = old.filter(|old| old.position.as_ref().is_some_and(is_ours));
         let from = old.as_ref().and_then(|old| old.position.as_ref()).filter(|_| input.event_hub.is_some());
-        done.from = from.map(|position| position.sequence.saturating_add(1));
+        // A pass whose answer was not stored may have moved it already.
+        let is_again = old.as_ref().and_then(|old| old.claim.as_ref()).is_some_and(|it| Some(it.epoch) == self.epoch);
+        done.from = from.filter(|_| !is_again).map(|position| position.sequence.saturating_add(1));
 
         let found = seek(upstream, id, self.goal, input.start_at, self.epoch).await;
         let Some(epoch) = self.epoch else {

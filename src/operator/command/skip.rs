@@ -10,7 +10,7 @@ use crate::{
     delivery::{Cause, Condemned},
     store::{
         Source, Store,
-        checkpoint::{Claim, Holder},
+        checkpoint::{self, Claim, Holder},
         dead_letter::{DeadLetter, Shelf},
     },
     upstream::Upstream,
@@ -33,6 +33,11 @@ async fn skip_in(
     (id, sequence): (&str, i64),
     epoch: i64,
 ) -> Result<(), Error> {
+    // A pass whose answer was not stored may have done it already.
+    let found = checkpoint::find(store, source, id).await?;
+    if found.is_some_and(|it| it.claim.is_some_and(|claim| claim.epoch == epoch) && it.notes.done.contains(sequence)) {
+        return Ok(());
+    }
     let owner = target.service.owner();
     let mut holder = Holder::new(source.clone(), id, Claim { owner: owner.clone(), epoch });
     let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, so nothing holds it up"));

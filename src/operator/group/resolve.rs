@@ -127,8 +127,13 @@ pub fn inputs(
 }
 
 /// A source stays with the service that has it. Where two took it at the same moment, the older one keeps it.
+///
+/// A gateway can answer for any hub, so having reached one proves no right to stop another namespace's service.
 fn yields(service: &PartitionedService, rival: &PartitionedService, source: &str) -> bool {
-    let takes_over = |heir: &PartitionedService, from: &PartitionedService| heir.predecessor() == Some(&from.owner());
+    let takes_over = |heir: &PartitionedService, from: &PartitionedService| {
+        heir.predecessor() == Some(&from.owner())
+            && (heir.metadata.namespace == from.metadata.namespace || from.is_stopped())
+    };
     let age = |service: &PartitionedService| (service.creation_timestamp(), service.owner());
     let has_it = service.known_inputs().iter().any(|known| known.source == source);
     service.owner() != rival.owner()
@@ -196,5 +201,29 @@ impl Member {
             self.inputs.known.clone(),
             CircuitView::new(&circuit.name_any(), &circuit.spec, circuit.status.as_ref()?),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn another_namespace_takes_over_only_from_a_stopped_service() {
+        let yields_to = |namespace: &str, suspend: bool| {
+            let old = json!({"metadata": {"namespace": "a", "name": "old"}, "spec": {"packageName": "p", "suspend": suspend}});
+            let mut old: PartitionedService = from_value(old).unwrap();
+            let known = InputStatus { name: "in".into(), source: "s".into(), hub_partitions: Vec::new() };
+            old.status.get_or_insert_default().inputs = vec![known];
+            let checkpoints = json!({"container": "c", "takeOverFrom": "a/old"});
+            let spec = json!({"packageName": "p", "checkpoints": checkpoints});
+            let heir = from_value(json!({"metadata": {"namespace": namespace, "name": "z"}, "spec": spec})).unwrap();
+            [yields(&old, &heir, "s"), yields(&heir, &old, "s")]
+        };
+        assert_eq!(yields_to("a", false), [true, false]);
+        assert_eq!(yields_to("b", false), [false, true]);
+        assert_eq!(yields_to("b", true), [true, false]);
     }
 }

@@ -84,6 +84,7 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
             "register each service type in one code package only",
         ),
         (code(json!({"name": "penstock"})), "penstock is the worker's name"),
+        (kind(json!({"port": 19464})), "metrics are on that port"),
         (
             code(json!({"serviceTypes": [{"name": "t", "port": 1}, {"name": "t", "port": 2}]})),
             "give each service type a different name",

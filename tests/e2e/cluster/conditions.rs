@@ -121,6 +121,11 @@ fn pods_that_cannot_run_are_named() {
     site.shows("orders", "Ready", "HandlerNotListening");
     with(json!({}));
     site.is_ready("orders");
+
+    let millions = json!({"instanceCount": 1000, "partitions": {"scheme": "UniformInt64Range", "count": 1024}});
+    site.apply([site.service("many", millions)]);
+    assert!(site.shows("many", "Ready", "InvalidSpec").contains("it asks for 1024000 replicas"));
+    assert!(!site.kubectl("get activations").contains("many"));
 }
 
 #[test]

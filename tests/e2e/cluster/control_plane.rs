@@ -43,6 +43,9 @@ fn a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
     until("a new leader", || lease("holderIdentity"), |holder| !holder.is_empty() && *holder != leader);
     lease_renewals(1);
     assert_eq!(versions(), before);
+
+    let managers = operator("get lease penstock --show-managed-fields -o jsonpath={..manager}");
+    assert!(managers.contains(&lease("holderIdentity")), "two candidates could take the lease at once: {managers}");
 }
 
 #[test]
@@ -92,7 +95,7 @@ fn under_load_an_upgrade_a_killed_leader_and_a_new_key_lose_nothing_and_uninstal
     let load = site.hub.steady_load(hub::SECOND_KEY);
     let before: Vec<_> = site.all("pods").iter().map(name).collect();
 
-    release.upgrade(&format!("--set image.pullPolicy=Never --set namespaces={{{}}}", site.namespace));
+    release.upgrade(&format!("--set image.pullPolicy=Never --set namespaces={{default,{}}}", site.namespace));
     let old_pods = || {
         let pods = site.all("pods");
         let live = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
@@ -101,11 +104,13 @@ fn under_load_an_upgrade_a_killed_leader_and_a_new_key_lose_nothing_and_uninstal
     };
     until_eq("the old pods", 0, old_pods);
     assert!(site.kubectl("get events").contains("to get the new worker first"));
+    // As when that namespace is deleted. The next leader must serve the other all the same.
+    kubectl("default", &["delete", "rolebinding", "-l", "app.kubernetes.io/name=penstock"], "").unwrap();
     let may_read = |namespace| {
         kubectl(namespace, &["auth", "can-i", "get", "secrets", "--as=system:serviceaccount:penstock:penstock"], "")
             .is_ok()
     };
-    assert_eq!([&site.namespace, "default", "penstock"].map(may_read), [true, false, false]);
+    assert_eq!([&site.namespace, "kube-public", "penstock"].map(may_read), [true, false, false]);
 
     until("a leader", || signal("penstock", &lease("holderIdentity"), "operator", Signal::SIGKILL), Option::is_some);
     site.apply([azure(&hub::connection_string(site.hub.address, hub::SECOND_KEY), &site.store.connection)]);

@@ -107,7 +107,7 @@ fn the_optional_parts_of_the_chart_are_well_formed() {
         serde_json::from_str(&text(&of("ConfigMap").next().unwrap()["data"]["penstock.json"])).unwrap();
     let queries = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
     let rules: Vec<_> = queries
-        .map(|it| json!({"record": "panel", "expr": text(&it["expr"]).replace("$__rate_interval", "5m")}))
+        .enumerate().map(|(n, it)| json!({"record": format!("panel{n}"), "expr": text(&it["expr"]).replace("$__rate_interval", "5m")}))
         .collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     for groups in [

@@ -47,7 +47,7 @@ fn rewind_moves_checkpoints_under_running_workers_and_after_a_drain() {
     assert_eq!(arrivals(&site, 1), json!([[2, true]]));
 
     site.penstock("drain orders").unwrap();
-    assert_eq!(site.all("activations").len(), 0);
+    assert_eq!(site.kubectl("get activations -o jsonpath={..grants[*]}{..releasing[*]}"), "");
     // Applying the manifest again, as GitOps does, changes nothing.
     let service = site.service("orders", json!({"instanceCount": 2}));
     site.apply([service.clone()]);

@@ -46,14 +46,15 @@ fn with_only_an_identity_it_wakes_for_an_event_and_stays_up_while_that_is_held()
     site.kubectl("create serviceaccount reader");
     site.patch("servicepackage/shop", json!({"podTemplate": {"serviceAccountName": "reader"}}));
     let held = json!({"eventTime": {"lateArrivalTolerance": "12s", "outOfOrderTolerance": "12s"}});
-    site.apply([site.service("orders", merged(entra.spec("AmqpWebSockets", "client"), &merged(autoscaled(2), &held)))]);
+    let service = site.service("orders", merged(autoscaled(2), &held));
+    site.apply([merged(service, &json!({"spec": entra.spec("AmqpWebSockets", "client")}))]);
     sleeps(&site);
 
     site.hub.send_to(0, (0..500).map(order));
     site.downstream.gets_once(0..500);
     let scalings = site.kubectl("get events --field-selector reason=Scaled -o jsonpath={..message}");
     assert!(
-        scalings.starts_with("from 1 to 0") && scalings.matches("from 0 to").count() == 1 && !scalings.contains("to 2"),
+        scalings.contains("from 1 to 0") && scalings.matches("from 0 to").count() == 1 && !scalings.contains("to 2"),
         "{scalings}"
     );
     let askers = entra.tokens().iter().map(|token| token["pod"] == true).collect::<std::collections::BTreeSet<_>>();

@@ -148,14 +148,14 @@ fn send_names_a_bad_line_and_says_what_was_sent() {
     };
     assert_eq!(send(&[], "\u{feff}1\r\n\r\n2").unwrap(), "sent 2 to hub orders");
     let refusal = send(&[], "1\n{oops\n3\n").unwrap_err();
-    assert!(refusal.contains("line 2 is not JSON") && refusal.ends_with("1 events had been sent"), "{refusal}");
+    assert!(refusal.contains("line 2 is not JSON") && refusal.ends_with("events sent by then: 1"), "{refusal}");
     assert!(send(&["--key-field", "/a"], "{}").unwrap_err().contains("line 1 has no /a"));
     assert_eq!(send(&["--raw", "--key", "k"], &"x".repeat(1800)).unwrap(), "sent 1 to hub orders");
     assert!(send(&["--raw"], &"x".repeat(3000)).unwrap_err().contains("3000 bytes is too large"));
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "1\n{oops\n").unwrap();
-    assert!(send(&[file.path().to_str().unwrap()], "").unwrap_err().ends_with("0 events had been sent"));
+    assert!(send(&[file.path().to_str().unwrap()], "").unwrap_err().ends_with("events sent by then: 0"));
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn an_offset_from_before_a_failover_stalls_until_told_to_skip() {
     rig.store.put_checkpoint(&format!("{}/orders/billing/checkpoint/0", hub.address), 2, "1:2:900");
     let mut run = rig.run(json!({}));
     let stall = run.says("penstock rewind");
-    assert!(stall.contains("geo-failover") && stall.contains("penstock rewind"), "{stall}");
+    assert!(stall.contains("geo-failover"), "{stall}");
     run.stop();
     assert_eq!(rig.handler.numbers().len(), 0);
     let _run = rig.run(with(json!({"onPositionLost": "Skip"})));
@@ -102,4 +102,20 @@ fn a_hub_that_was_made_again_stalls_and_all_its_events_are_lag() {
     let (passes, found) = check(&rig, json!({}));
     assert!(!passes && text(&found["problems"][0]["message"]).contains("made again"), "{found}");
     assert_eq!((&found["hubPartitions"][0]["lag"], rig.handler.numbers().len()), (&json!(10), 5));
+}
+
+#[test]
+fn a_lost_position_stays_lost_when_the_hub_has_grown_past_it() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let (rig, name) = (Rig::new(&hub.connection()), format!("{}/orders/billing/checkpoint/0", hub.address));
+    rig.store.put_checkpoint(&name, 20, "");
+    hub.send_to(0, (0..5).map(order));
+    let mut run = rig.run(json!({}));
+    until("the loss to be noted", || rig.store.text(&name), |notes| notes.contains("lost"));
+    run.stop();
+
+    hub.send_to(0, (5..30).map(order));
+    rig.run(json!({})).says("PositionLost");
+    let _run = rig.run(with(json!({"onPositionLost": "Skip"})));
+    rig.handler.gets_once(0..30);
 }

@@ -42,6 +42,7 @@ fn manifests_that_cannot_run_are_refused_with_the_cause() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (shop, service) =
         (package("shop", [code("handler", 1, "")]), |changes| manifests::service("billing", "checkpoints", changes));
+    let folder_only = service(json!({"checkpoints": {"connectionSecretRef": {"name": "absent"}}}));
     let mut absent_program = shop.clone();
     absent_program["spec"]["codePackages"][0]["command"] = json!(["/no/such/program"]);
     for (objects, cause) in [
@@ -51,6 +52,14 @@ fn manifests_that_cannot_run_are_refused_with_the_cause() {
         (
             vec![shop.clone(), service(json!({})), manifests::secret("azure", json!({}))],
             "Secret azure has no key storage",
+        ),
+        (
+            vec![
+                shop.clone(),
+                folder_only,
+                manifests::secret("azure", json!({"eventhubs": "Endpoint=sb://127.0.0.1:1"})),
+            ],
+            "--take-consumer-group",
         ),
         (vec![shop.clone(), shop], "ServicePackage shop: it is given twice"),
         (vec![absent_program, service(json!({}))], "cannot start /no/such/program"),

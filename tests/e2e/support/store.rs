@@ -72,9 +72,13 @@ impl Store {
         blobs.map(|blob| (blob.name.clone(), blob.metadata.clone().into_iter().flatten().collect())).collect()
     }
 
+    /// Empty if it cannot be read.
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(RUNTIME.block_on(self.client.blob_client(name).get_content()).unwrap_or_default()).unwrap()
+    }
+
     pub fn dead_letters(&self) -> Vec<Value> {
-        let read = |name: String| RUNTIME.block_on(self.client.blob_client(name).get_content()).unwrap();
-        self.list("/deadletter/").into_keys().map(|name| serde_json::from_slice(&read(name)).unwrap()).collect()
+        self.list("/deadletter/").keys().map(|name| serde_json::from_str(&self.text(name)).unwrap()).collect()
     }
 
     /// Waits until the checkpoints together lie behind this many events.
