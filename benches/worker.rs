@@ -39,7 +39,7 @@ fn backlog() {
     sizes.iter().zip(medians(&[0, 1], peak)).for_each(|(events, [peak])| println!("{events:10}{peak:10.1}"));
 }
 
-/// Small events come first, so that the link has its largest prefetch when the large ones arrive.
+/// Small events come first, so that nothing warns of the large ones.
 fn large_events() {
     let hub = common::hub(1, &[]);
     let large = |n| json!({"n": n, "answer": "never", "padding": "x".repeat(1_000_000)});
@@ -54,7 +54,7 @@ fn large_events() {
         [peak]
     };
     println!("300 events of 1 MB, a handler that never answers\n{:>22}{:>10}", "maxBufferedBytes, MiB", "peak MiB");
-    [16, 64].iter().zip(medians(&[16, 64], peak)).for_each(|(mib, [peak])| println!("{mib:22}{peak:10.1}"));
+    [16, 128].iter().zip(medians(&[16, 128], peak)).for_each(|(mib, [peak])| println!("{mib:22}{peak:10.1}"));
 }
 
 /// The runs are at the same time.

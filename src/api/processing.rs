@@ -175,7 +175,7 @@ pub struct Delivery {
     #[x_kube(validation = Rule::new("self >= 1 && self <= 1024").message("write a number from 1 to 1024"))]
     pub max_concurrency: Option<i32>,
     /// The memory for events on their way to the handler, for each hub partition that a worker reads.
-    #[serde(default = "bytes::<{ 64 << 20 }>")]
+    #[serde(default = "bytes::<{ 128 << 20 }>")]
     #[x_kube(validation = Rule::new("self >= 8388608").message("write at least 8388608, which is 8 MiB"))]
     pub max_buffered_bytes: u64,
     /// How a failing event is retried.

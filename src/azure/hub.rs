@@ -236,7 +236,7 @@ impl Hub {
         let first = tokio::time::timeout(DEADLINE, pin!(link.events()).next()).await.ok().flatten();
         // The SDK would hand the same link to the next caller.
         let _ = tokio::time::timeout(CLOSE_DEADLINE, link.receiver.close()).await;
-        first.unwrap_or_else(|| Err(self.target.unreachable("an event that it has does not come")))
+        Ok(*first.ok_or_else(|| self.target.unreachable("an event that it has does not come"))??)
     }
 
     pub async fn close(self) {
@@ -252,10 +252,12 @@ pub struct Link {
 
 impl Link {
     /// Never ends by itself, even if the hub falls silent.
-    pub fn events(&self) -> impl Stream<Item = Result<Event, Problem>> + '_ {
+    pub fn events(&self) -> impl Stream<Item = Result<Box<Event>, Problem>> + '_ {
         self.receiver.stream_events().map(|received| {
             let received = received.map_err(|error| self.target.explain(&error))?;
-            message::event(&received).ok_or_else(|| self.target.unreachable("it sent an event that has no position"))
+            message::event(&received)
+                .map(Box::new)
+                .ok_or_else(|| self.target.unreachable("it sent an event that has no position"))
         })
     }
 }

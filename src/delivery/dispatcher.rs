@@ -145,7 +145,7 @@ impl Dispatcher {
     fn room(&self) -> usize {
         let reach: usize = self.lanes.iter().map(Lane::reach).sum();
         let budget = self.rules.max_buffered_bytes;
-        let limit = if reach > 0 { budget / 2 } else { READ_AHEAD_BYTES.min(budget / 8) };
+        let limit = if reach > 0 { budget / 4 } else { READ_AHEAD_BYTES.min(budget / 8) };
         if self.bytes as u64 >= limit && self.waiting() > 1 {
             return 0;
         }

@@ -21,10 +21,11 @@ pub async fn while_leading(
     shutdown: &CancellationToken,
     work: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    // Each candidate keeps its own field manager: a conflict between those is all that refuses the second taker.
+    // Each candidate has its own field manager: a conflict between those is all that refuses the second taker.
     let builder = LeaseManagerBuilder::new(client, LEASE)
         .with_namespace(&settings.namespace)
         .with_identity(&settings.identity)
+        .with_field_manager(format!("{LEASE}-{}", settings.identity))
         .with_duration(LEASE_SECONDS)
         .with_grace(RENEWAL_SECONDS);
     let Some(manager) = shutdown.run_until_cancelled(builder.build()).await else { return Ok(()) };

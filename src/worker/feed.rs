@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     job::Part,
-    prefetch::Prefetch,
+    prefetch,
     reader::{Backoff, Reader, is_superseded},
 };
 use crate::{
@@ -37,15 +37,13 @@ const EAGER_CHECK: Duration = Duration::from_millis(500);
 const SERVICE_CHECK: Duration = Duration::from_millis(100);
 /// Allows for a hub whose clock is behind ours, and for figures that lag.
 const SKEW: Duration = Duration::from_secs(1);
-/// An eager link that nothing is taken from for this long is closed, before large events can fill it.
-const HELD_UP: Duration = Duration::from_secs(2);
 /// Of bodies between the feed and the pump.
 const BUFFER_BYTES: usize = 1 << 20;
+pub const BUFFER_EVENTS: usize = 32;
 
-#[allow(clippy::large_enum_variant, reason = "nearly all are events")]
 pub enum Item {
-    /// The permit is its share of `BUFFER_BYTES`.
-    Event(Event, Option<OwnedSemaphorePermit>),
+    /// A large one has a permit for its share of `BUFFER_BYTES`.
+    Event(Box<Event>, Option<OwnedSemaphorePermit>),
     /// Every event that arrived before the time has a sequence number up to this one.
     Tail(i64, Timestamp),
 }
@@ -57,8 +55,6 @@ pub struct Feed {
     pub holder: Holder,
     /// After the last event received.
     pub position: Position,
-    /// That event, while the link is closed before it is passed on.
-    pub unsent: Option<Event>,
     /// How far the checkpoint's notes go.
     pub reach: Option<(i64, String)>,
     pub sender: mpsc::Sender<Item>,
@@ -70,13 +66,12 @@ impl Feed {
     /// Ends when the pump does, or with a problem that reattaching cannot cure.
     pub async fn run(mut self, mut upstream: Upstream) -> Option<Problem> {
         let (pump, mut backoff) = (self.sender.clone(), Backoff::default());
-        let mut prefetch = Prefetch::new(self.reader.job.delivery.max_buffered_bytes);
-        let buffer = Arc::new(Semaphore::new(BUFFER_BYTES));
+        let (buffer, mut largest) = (Arc::new(Semaphore::new(BUFFER_BYTES)), 0);
         loop {
             let before = self.position.sequence;
             let follow = async {
                 match &upstream {
-                    Upstream::Hub(hub) => self.follow(hub, &mut prefetch, &buffer).await,
+                    Upstream::Hub(hub) => self.follow(hub, &mut largest, &buffer).await,
                     Upstream::Blobs(blobs) => self.walk(blobs, &buffer).await,
                 }
             };
@@ -86,13 +81,6 @@ impl Feed {
             };
             upstream.close().await;
             let problem = ended?;
-            if let Some(event) = self.unsent.take() {
-                let room = room(&buffer, &event);
-                tokio::select! {
-                    room = room => self.send(Item::Event(event, room)).await,
-                    () = pump.closed() => return None,
-                }
-            }
             if problem.as_ref().is_some_and(|problem| matches!(problem.reason, Reason::PositionLost | Reason::Starting))
             {
                 return problem;
@@ -134,8 +122,8 @@ impl Feed {
         }
     }
 
-    /// Returns `Ok` to ask for a new connection.
-    async fn follow(&mut self, hub: &Hub, prefetch: &mut Prefetch, buffer: &Arc<Semaphore>) -> Result<(), Problem> {
+    /// Returns `Ok` to ask for a new connection. `largest` is the size of the largest event on the last one.
+    async fn follow(&mut self, hub: &Hub, largest: &mut usize, buffer: &Arc<Semaphore>) -> Result<(), Problem> {
         let reader = self.reader.clone();
         let Part { grant, input, .. } = &reader.job.parts[self.part];
         let (id, start_at, asked) = (&grant.hub_partition.id, input.start_at, Timestamp::now());
@@ -144,7 +132,9 @@ impl Feed {
         resume::check(&self.position, &partition, created)?;
         self.send(Item::Tail(resume::tail(start_at, &self.position, &partition), asked - SKEW)).await;
 
-        let link = hub.attach(id, resume::start(start_at, &self.position), Some(grant.epoch), prefetch.count()).await?;
+        let budget = reader.job.delivery.max_buffered_bytes;
+        let count = prefetch::count(budget, std::mem::take(largest));
+        let link = hub.attach(id, resume::start(start_at, &self.position), Some(grant.epoch), count).await?;
         let mut events = pin!(link.events());
         let (mut patience, mut confirmed, mut owed) = (FIRST_CHECK, false, false);
         let least = EAGER_CHECK.max(SERVICE_CHECK * reader.job.crowd as u32);
@@ -158,7 +148,7 @@ impl Feed {
             if hub.time_left().is_zero() {
                 return Ok(());
             }
-            if let Some(mut event) = next.transpose()? {
+            if let Some(event) = next.transpose()? {
                 if event.sequence <= self.position.sequence {
                     continue;
                 }
@@ -167,16 +157,11 @@ impl Feed {
                 if event.sequence > self.position.sequence + 1 && !self.position.is_start() {
                     resume::check(&self.position, &hub.partition(id).await?, created)?;
                 }
-                (self.position, event.part) = (event.position(), self.part);
-                if prefetch.observe(event.body.len()) {
-                    self.unsent = Some(event);
+                *largest = event.body.len().max(*largest);
+                if prefetch::count(budget, *largest) < count {
                     return Ok(());
                 }
-                self.unsent = self.pass_on(event, buffer, prefetch.is_eager().then_some(HELD_UP)).await;
-                if self.unsent.is_some() {
-                    prefetch.retreat();
-                    return Ok(());
-                }
+                self.pass_on(event, buffer).await;
                 (patience, owed) = (QUIET, false);
             } else {
                 let asked = Timestamp::now();
@@ -198,10 +183,7 @@ impl Feed {
         let (reader, mut walk) = (self.reader.clone(), blobs.walk(&self.position, self.reach.clone())?);
         loop {
             match walk.next().await? {
-                Step::Record(mut event) => {
-                    (self.position, event.part) = (event.position(), self.part);
-                    self.pass_on(*event, buffer, None).await;
-                }
+                Step::Record(event) => self.pass_on(event, buffer).await,
                 // A container has no epochs, so only the checkpoint can stop a stale reader.
                 Step::Listed => {
                     let verified = async { self.holder.refresh(&reader.store().await?, None).await };
@@ -217,29 +199,21 @@ impl Feed {
         }
     }
 
-    /// Gives the event back if the pump has no room for it within `patience`.
-    async fn pass_on(&self, event: Event, buffer: &Arc<Semaphore>, patience: Option<Duration>) -> Option<Event> {
-        let room = room(buffer, &event);
-        tokio::select! {
-            biased;
-            (room, slot) = async { (room.await, self.sender.reserve().await) } => {
-                if let Ok(slot) = slot {
-                    slot.send(Item::Event(event, room));
-                }
-                None
-            }
-            () = async { clock::sleep_until(patience.map(|wait| Instant::now() + wait)).await } => Some(event),
-        }
+    async fn pass_on(&mut self, mut event: Box<Event>, buffer: &Arc<Semaphore>) {
+        (self.position.sequence, self.position.enqueued, event.part) =
+            (event.sequence, Some(event.enqueued), self.part);
+        self.position.offset.clone_from(&event.offset);
+        let room = match event.body.len().min(BUFFER_BYTES) {
+            small if small <= BUFFER_BYTES / BUFFER_EVENTS => None,
+            large => buffer.clone().acquire_many_owned(large as u32).await.ok(),
+        };
+        self.send(Item::Event(event, room)).await;
     }
 
     async fn send(&self, item: Item) {
         // If the pump has gone, `run` notices.
         let _ = self.sender.send(item).await;
     }
-}
-
-fn room(buffer: &Arc<Semaphore>, event: &Event) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
-    buffer.clone().acquire_many_owned(event.body.len().min(BUFFER_BYTES) as u32).map(Result::ok)
 }
 
 /// Ends after `patience`, or sooner if a check would then release a held event.

@@ -14,7 +14,7 @@ use tracing::{Instrument, info, warn};
 
 use super::{
     board::Seat,
-    feed::Feed,
+    feed::{BUFFER_EVENTS, Feed},
     handler::Handler,
     job::{Job, Part},
     pump::{Pump, Tap},
@@ -33,8 +33,6 @@ use crate::{
     },
     upstream::Upstream,
 };
-
-const FEED_BUFFER: usize = 128;
 
 pub struct Reader {
     pub job: Job,
@@ -152,7 +150,7 @@ impl Reader {
         let (job, mut feeds, mut resumes, mut taps) = (&self.job, JoinSet::new(), Vec::new(), Vec::new());
         for (part, Opened { upstream, source, holder, resume }) in opened.into_iter().enumerate() {
             info!(epoch = job.parts[part].grant.epoch, after = resume.position.sequence, "reading");
-            let ((sender, items), (due, follow)) = (mpsc::channel(FEED_BUFFER), watch::channel(None));
+            let ((sender, items), (due, follow)) = (mpsc::channel(BUFFER_EVENTS), watch::channel(None));
             let (position, reach) = (resume.position.clone(), resume.notes.reach.clone());
             let feed = Feed {
                 reader: self.clone(),
@@ -160,7 +158,6 @@ impl Reader {
                 source: source.clone(),
                 holder: holder.clone(),
                 position,
-                unsent: None,
                 reach,
                 sender,
                 due: follow,
