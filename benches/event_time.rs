@@ -21,7 +21,7 @@ fn drain(hub: &Hub, events: usize, event_time: &Value) -> [f64; 3] {
     run.says("reading");
     let start = Instant::now();
     counter.reaches(events);
-    let figures = [start.elapsed().as_secs_f64(), cpu_seconds(run.id()), peak_mib(run.id())];
+    let figures = [start.elapsed().as_secs_f64(), cpu_seconds(run.id()), peak_mib(run.id())[0]];
     run.stop();
     assert_eq!(counter.tally().repeats, 0);
     figures
@@ -55,7 +55,7 @@ fn main() {
     }
 
     println!("\nall held at once, each with a key of its own, one run");
-    println!("{:>10}{:>10}{:>14}{:>10}", "events", "seconds", "CPU seconds", "peak MiB");
+    println!("{:>10}{:>10}{:>14}{:>10}", "events", "seconds", "CPU seconds", "own MiB");
     for events in [100_000, 300_000, 1_000_000] {
         let [seconds, cpu_seconds, peak_mib] = drain(&backlog(1, events, events, 0), events, &ordered("Key", "1h"));
         println!("{events:10}{seconds:10.1}{cpu_seconds:14.1}{peak_mib:10.0}");

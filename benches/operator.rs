@@ -53,7 +53,7 @@ fn writes_at_rest(stretch: Duration) -> u64 {
     (0..5).map(|_| during()).find(|writes| *writes == 0).unwrap_or_else(during)
 }
 
-fn measure(services: &usize) -> [f64; 6] {
+fn measure(services: &usize) -> [f64; 7] {
     machine("down");
     machine("up 0");
     get("apply --server-side -f crds");
@@ -79,13 +79,13 @@ fn measure(services: &usize) -> [f64; 6] {
     wait_for("the new pod", pause / 2, || get("get pods --no-headers").lines().count() > *services);
     writes_at_rest(Duration::from_secs(3));
     let others = versions().difference(&before).filter(|object| !object.contains("s0007")).count();
-    let peak = peak_mib(operator.id());
+    let [own, all] = peak_mib(operator.id());
     operator.stop();
-    [seconds, cpu, measured, peak, at_rest as f64, others as f64]
+    [seconds, cpu, measured, own, all, at_rest as f64, others as f64]
 }
 
 fn main() {
-    let titles = ["all pods, s", "CPU, s", "all lags, s", "peak MiB", "writes at rest", "others edited"];
+    let titles = ["all pods, s", "CPU, s", "all lags, s", "own MiB", "with code", "writes at rest", "others edited"];
     println!("medians of {}\n{:>10}{}", runs(), "services", titles.map(|title| format!("{title:>16}")).concat());
     for (services, figures) in [100, 1000].iter().zip(medians(&[100, 1000], measure)) {
         println!("{services:10}{}", figures.map(|figure| format!("{figure:16.1}")).concat());

@@ -9,6 +9,8 @@ use common::{
     support::{Value, json, local::Rig, manifests::input, until_eq},
 };
 
+const MEMORY: &str = "   own MiB   with code";
+
 fn keys() {
     let by_key = |lanes: usize| json!({"ordering": "Key", "maxConcurrency": lanes});
     let cases = [("Partition", json!({}), 600), ("Key, 16", by_key(16), 10_000), ("Key, 100", by_key(100), 60_000)];
@@ -33,10 +35,13 @@ fn backlog() {
         let rig = counter.rig(&hubs[*case]);
         let run = rig.run(json!({}));
         counter.reaches(sizes[*case]);
-        [peak_mib(run.id())]
+        peak_mib(run.id())
     };
-    println!("a backlog of 1 KB events, 32 partitions\n{:>10}{:>10}", "events", "peak MiB");
-    sizes.iter().zip(medians(&[0, 1], peak)).for_each(|(events, [peak])| println!("{events:10}{peak:10.1}"));
+    println!("a backlog of 1 KB events, 32 partitions\n{:>10}{MEMORY}", "events");
+    sizes
+        .iter()
+        .zip(medians(&[0, 1], peak))
+        .for_each(|(events, [own, all])| println!("{events:10}{own:10.1}{all:12.1}"));
 }
 
 /// Small events come first, so that nothing warns of the large ones.
@@ -51,10 +56,13 @@ fn large_events() {
         std::thread::sleep(Duration::from_secs(4));
         let peak = peak_mib(run.id());
         run.kill();
-        [peak]
+        peak
     };
-    println!("300 events of 1 MB, a handler that never answers\n{:>22}{:>10}", "maxBufferedBytes, MiB", "peak MiB");
-    [16, 128].iter().zip(medians(&[16, 128], peak)).for_each(|(mib, [peak])| println!("{mib:22}{peak:10.1}"));
+    println!("300 events of 1 MB, a handler that never answers\n{:>22}{MEMORY}", "maxBufferedBytes, MiB");
+    [16, 128]
+        .iter()
+        .zip(medians(&[16, 128], peak))
+        .for_each(|(mib, [own, all])| println!("{mib:22}{own:10.1}{all:12.1}"));
 }
 
 /// The runs are at the same time.
@@ -72,12 +80,12 @@ fn idle() {
         workers.each_ref().map(|runs| runs.iter().map(|(run, ..)| cpu_seconds(run.id())).collect::<Vec<_>>())
     };
     let (before, after) = (look_after(20), look_after(60));
-    println!("a minute with no events\n{:>10}{:>14}{:>10}", "partitions", "% of a core", "peak MiB");
+    println!("a minute with no events\n{:>10}{:>14}{:>10}", "partitions", "% of a core", "own MiB");
     for (case, partitions) in [4, 32].into_iter().enumerate() {
         let share = median(after[case].iter().zip(&before[case]).map(|(after, before)| (after - before) / 0.6));
         println!(
             "{partitions:10}{share:14.3}{:10.1}",
-            median(workers[case].iter().map(|(run, ..)| peak_mib(run.id())))
+            median(workers[case].iter().map(|(run, ..)| peak_mib(run.id())[0]))
         );
     }
 }

@@ -80,6 +80,10 @@ impl Event {
             Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name),
             _ => return self.partition_key.clone().unwrap_or_default(),
         };
+        let is_integer = |json: &&str| json.len() <= 18 && json.bytes().all(|byte| byte.is_ascii_digit());
+        if let Some(integer) = json.filter(is_integer) {
+            return integer.to_owned();
+        }
         match json.and_then(|json| serde_json::from_str(json).ok()) {
             Some(Value::String(text)) => text,
             None | Some(Value::Null) => String::new(),

@@ -49,10 +49,12 @@ pub fn cpu_seconds(process: u32) -> f64 {
     Duration::from(clock.now().unwrap()).as_secs_f64()
 }
 
-/// The most that has been resident, the program's own code included.
-pub fn peak_mib(process: u32) -> f64 {
+/// The most that has been resident in MiB: without the program's own file, which processes share, and with it.
+pub fn peak_mib(process: u32) -> [f64; 2] {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+    let mib =
+        |name| status.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0;
+    [mib("VmHWM:") - mib("RssFile:"), mib("VmHWM:")]
 }
 
 /// A hub that forgets nothing.

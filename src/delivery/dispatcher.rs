@@ -153,7 +153,8 @@ impl Dispatcher {
         (self.lanes.len() * per_lane + reach).saturating_sub(self.waiting())
     }
 
-    pub fn push(&mut self, mut event: Event, now: Instant) {
+    pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
+        let mut event = event.into();
         let ledger = &mut self.ledgers[event.part];
         if event.sequence <= ledger.last_read.sequence {
             return;
@@ -180,7 +181,7 @@ impl Dispatcher {
     }
 
     /// The event never reaches the handler.
-    fn refuse(&mut self, event: Event, cause: Cause, message: String) {
+    fn refuse(&mut self, event: Box<Event>, cause: Cause, message: String) {
         (self.waiting, self.bytes) = (self.waiting + 1, self.bytes + event.body.len());
         let error = Some(CallError { status: None, message });
         self.condemned.push_back(Condemned { event: event.into(), cause, attempts: 0, error });
@@ -196,7 +197,7 @@ impl Dispatcher {
         }
     }
 
-    fn enqueue(&mut self, event: Event, now: Instant) {
+    fn enqueue(&mut self, event: Box<Event>, now: Instant) {
         let (part, mut lane) = (event.part, 0);
         if self.lanes.len() > 1 {
             let key = event.key(self.ledgers[part].key.as_ref());

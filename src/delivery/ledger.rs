@@ -50,7 +50,7 @@ impl Ledger {
     }
 
     /// The event, with what the checkpoint knew of it.
-    pub fn entry(&mut self, event: Event) -> Entry {
+    pub fn entry(&mut self, event: Box<Event>) -> Entry {
         let (sequence, restored) = (event.sequence, &mut self.restored);
         let (attempts, failed) = (restored.attempts.remove(&sequence).unwrap_or(0), restored.failed.contains(sequence));
         let is_head = failed && restored.failing_head() == Some(sequence);

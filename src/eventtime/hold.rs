@@ -1,7 +1,12 @@
 //! Held events in the order of their release: in memory up to a bound, and beyond it spilled.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, hash_map},
+    io,
+};
 
+use fnv::FnvHashMap;
 use jiff::Timestamp;
 
 use super::watermarks::KeyId;
@@ -25,18 +30,39 @@ pub struct Rank {
     pub sequence: i64,
 }
 
-impl Rank {
-    const FIRST: Self = Self { time: Timestamp::MIN, arrival: Timestamp::MIN, part: 0, sequence: i64::MIN };
-}
-
 enum Slot {
     /// With its size.
     Here(Box<Event>, u64),
     Spilled(u64),
 }
 
+/// The one with the lowest rank is the greatest.
+struct Held(Reverse<Rank>, Slot);
+
+impl Ord for Held {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl PartialOrd for Held {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Held {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Held {}
+
 pub struct Hold {
-    slots: BTreeMap<(KeyId, Rank), Slot>,
+    /// None is empty.
+    queues: FnvHashMap<KeyId, BinaryHeap<Held>>,
+    len: usize,
     spill: Box<dyn Spill>,
     memory_limit: u64,
     in_memory: u64,
@@ -53,56 +79,64 @@ fn size(event: &Event) -> u64 {
 
 impl Hold {
     pub fn new(spill: Box<dyn Spill>, memory_limit: u64) -> Self {
-        Self { slots: BTreeMap::new(), spill, memory_limit, in_memory: 0, fault: None }
+        Self { queues: FnvHashMap::default(), len: 0, spill, memory_limit, in_memory: 0, fault: None }
     }
 
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.len
     }
 
     pub fn spilled(&self) -> u64 {
         self.spill.bytes()
     }
 
-    pub fn put(&mut self, key: KeyId, rank: Rank, event: Event) {
+    pub fn put(&mut self, key: KeyId, rank: Rank, event: Box<Event>) {
         let size = size(&event);
         let ticket = (self.in_memory + size > self.memory_limit).then(|| self.spill.put(&event));
         let slot = match ticket.and_then(|ticket| ticket.map_err(|error| self.fault = Some(error.to_string())).ok()) {
             Some(ticket) => Slot::Spilled(ticket),
             None => {
                 self.in_memory += size;
-                Slot::Here(Box::new(event), size)
+                Slot::Here(event, size)
             }
         };
-        self.slots.insert((key, rank), slot);
+        self.queues.entry(key).or_insert_with(|| BinaryHeap::with_capacity(1)).push(Held(Reverse(rank), slot));
+        self.len += 1;
     }
 
     pub fn first_of(&self, key: KeyId) -> Option<Rank> {
-        self.slots
-            .range((key, Rank::FIRST)..)
-            .next()
-            .filter(|((found, _), _)| *found == key)
-            .map(|((_, rank), _)| *rank)
+        Some(self.queues.get(&key)?.peek()?.0.0)
     }
 
-    /// `None` if the spill fails, and then the event is still held.
-    pub fn take(&mut self, key: KeyId, rank: Rank) -> Option<Event> {
-        match self.slots.remove(&(key, rank))? {
-            Slot::Here(event, size) => {
+    /// The key's first event. `None` if the spill fails, and then the event is still held.
+    pub fn take(&mut self, key: KeyId) -> Option<Box<Event>> {
+        let hash_map::Entry::Occupied(mut queue) = self.queues.entry(key) else { return None };
+        let event = match queue.get_mut().pop()? {
+            Held(_, Slot::Here(event, size)) => {
                 self.in_memory -= size;
-                Some(*event)
+                event
             }
-            Slot::Spilled(ticket) => match self.spill.take(ticket) {
+            Held(rank, Slot::Spilled(ticket)) => match self.spill.take(ticket) {
                 Ok(event) => {
                     self.fault = None;
-                    Some(event)
+                    Box::new(event)
                 }
                 Err(error) => {
                     self.fault = Some(error.to_string());
-                    self.slots.insert((key, rank), Slot::Spilled(ticket));
-                    None
+                    queue.get_mut().push(Held(rank, Slot::Spilled(ticket)));
+                    return None;
                 }
             },
+        };
+        match queue.get().len() {
+            0 => drop(queue.remove()),
+            left if left < queue.get().capacity() / 8 => queue.get_mut().shrink_to(2 * left),
+            _ => {}
         }
+        self.len -= 1;
+        if self.queues.len() < self.queues.capacity() / 16 {
+            self.queues.shrink_to((2 * self.queues.len()).max(1024));
+        }
+        Some(event)
     }
 }

@@ -1,7 +1,8 @@
 //! Takes the events of one or more hub partitions, and gives them back in the order of their timestamps.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap, VecDeque},
     hash::Hasher,
 };
 
@@ -30,7 +31,7 @@ pub struct Judged {
     pub fate: Fate,
     pub rules: Vec<Rule>,
     /// The event, unless it is now held.
-    pub refused: Option<Event>,
+    pub refused: Option<Box<Event>>,
 }
 
 pub struct Orderer {
@@ -40,8 +41,8 @@ pub struct Orderer {
     hold: Hold,
     /// For each part: how many of its events are held, and a time that none is after.
     held: Vec<(usize, Timestamp)>,
-    /// Under `Key`: all held events, for the floor to release.
-    by_time: BTreeSet<(Rank, KeyId)>,
+    /// Under `Key`: all held events, for the floor to release, and below the top some that have gone.
+    by_time: BinaryHeap<Reverse<(Rank, KeyId)>>,
     /// Under `Key`: keys whose own watermark may release something.
     stirred: VecDeque<KeyId>,
     /// Under `maxHold`: the held events by arrival, with their keys and timestamps.
@@ -75,8 +76,8 @@ impl Orderer {
     }
 
     /// `key` matters only if [`Self::by_key`]. An event that is `done` only restores its part of the watermarks.
-    pub fn push(&mut self, mut event: Event, key: &str, done: bool) -> Judged {
-        let mut hasher = fnv::FnvHasher::default();
+    pub fn push(&mut self, event: impl Into<Box<Event>>, key: &str, done: bool) -> Judged {
+        let (mut event, mut hasher) = (event.into(), fnv::FnvHasher::default());
         hasher.write(key.as_bytes());
         let (key, part, sequence) = (if self.by_key() { hasher.finish() } else { 0 }, event.part, event.sequence);
         self.advance(part, event.enqueued);
@@ -107,7 +108,7 @@ impl Orderer {
             self.tidy();
         }
         if self.by_key() {
-            self.by_time.insert((rank, key));
+            self.by_time.push(Reverse((rank, key)));
         }
         if self.rules.max_hold.is_some() {
             self.by_arrival.insert((rank.arrival, sequence, key, time));
@@ -165,11 +166,11 @@ impl Orderer {
     }
 
     fn earliest(&self) -> Option<(Rank, KeyId)> {
-        if self.by_key() { self.by_time.first().copied() } else { self.hold.first_of(0).map(|rank| (rank, 0)) }
+        if self.by_key() { self.by_time.peek().map(|top| top.0) } else { self.hold.first_of(0).map(|rank| (rank, 0)) }
     }
 
     /// The next event whose turn has come.
-    pub fn pop(&mut self) -> Option<Event> {
+    pub fn pop(&mut self) -> Option<Box<Event>> {
         if self.parts.iter().any(Watermarks::is_resuming) {
             return None;
         }
@@ -182,11 +183,27 @@ impl Orderer {
                 None => _ = self.stirred.pop_front(),
             }
         };
-        let event = self.hold.take(key, rank)?;
+        let event = self.hold.take(key)?;
         self.held[rank.part].0 -= 1;
-        self.by_time.remove(&(rank, key));
+        self.drop_released();
         self.by_arrival.remove(&(rank.arrival, rank.sequence, key, rank.time));
         Some(event)
+    }
+
+    /// A key's events go in order, so one has gone if its key's first is later.
+    fn drop_released(&mut self) {
+        let Self { by_time, hold, .. } = self;
+        let is_held =
+            |Reverse((rank, key)): &Reverse<(Rank, KeyId)>| hold.first_of(*key).is_some_and(|first| first <= *rank);
+        while by_time.peek().is_some_and(|top| !is_held(top)) {
+            by_time.pop();
+        }
+        if by_time.len() > 2 * hold.len() + 64 {
+            by_time.retain(is_held);
+        }
+        if by_time.capacity() > 8 * by_time.len() + 1024 {
+            by_time.shrink_to(2 * by_time.len());
+        }
     }
 
     /// The time to which the part would have to [`Self::advance`] for it to hold up nothing that is next.

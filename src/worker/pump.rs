@@ -192,7 +192,7 @@ impl<'a> Pump<'a> {
         while let Some(item) = next {
             match item {
                 Item::Event(event, _room) => {
-                    self.dispatcher.push(*event, now);
+                    self.dispatcher.push(event, now);
                     self.savers[part].changed(now);
                 }
                 Item::Tail(sequence, as_of) => self.dispatcher.set_tail(part, sequence, as_of, now),

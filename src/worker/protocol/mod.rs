@@ -58,6 +58,7 @@ type Letter<'a> = (&'a Envelope, &'a Event);
 pub fn request(endpoint: &Endpoint, envelopes: &[Envelope], events: &[impl Borrow<Event>]) -> Request {
     let letters: Vec<Letter<'_>> =
         events.iter().map(Borrow::borrow).map(|event| (&envelopes[event.part], event)).collect();
+    letters.iter().for_each(|(_, event)| warm(event));
     let mut body = Vec::with_capacity(letters.iter().map(|(_, event)| event.body.len() + 512).sum());
     let written = match endpoint.dialect.protocol {
         Protocol::CloudEvents => cloudevents::write(&mut body, &endpoint.dialect, &letters),
@@ -67,6 +68,13 @@ pub fn request(endpoint: &Endpoint, envelopes: &[Envelope], events: &[impl Borro
     let mut traces = letters.iter().map(|(_, event)| Trace::of(event));
     let trace = traces.next().flatten().filter(|first| traces.all(|other| other.as_ref() == Some(first)));
     Request { content_type: written.expect("JSON can be written to memory"), body, trace, events: events.len() }
+}
+
+/// Events that have waited are no longer in the processor's cache. These loads overlap, where a parser's would not.
+fn warm(event: &Event) {
+    let texts = [&event.offset, event.system_properties.text().unwrap_or_default()].map(str::as_bytes);
+    let lines = texts.into_iter().chain([&event.body[..]]).flat_map(|bytes| bytes.iter().step_by(64).take(64));
+    std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
 }
 
 pub struct Answer {
