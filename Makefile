@@ -1,5 +1,5 @@
 # The scripts install what they need below ~/.cache/penstock, where builds are kept too.
-.PHONY: demo down test test-install bench chaos generate images
+.PHONY: demo down test test-install bench chaos fuzz generate images
 
 # KEEP=1 leaves it running.
 demo:
@@ -22,6 +22,9 @@ bench:
 
 chaos:
 	@scripts/chaos.sh
+
+fuzz:
+	@scripts/test.sh fuzz
 
 generate:
 	@scripts/generate.sh

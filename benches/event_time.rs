@@ -54,10 +54,11 @@ fn main() {
         println!("{name:12}{wall:10.0}{wall_share:7.0}%{cpu:14.0}{cpu_share:7.0}%");
     }
 
-    println!("\nall held at once, each with a key of its own, one run");
+    let hubs = [100_000, 300_000, 1_000_000].map(|events| (events, backlog(1, events, events, 0)));
+    let figures = medians(&hubs, |(events, hub)| drain(hub, *events, &ordered("Key", "1h")));
+    println!("\nall held at once, each with a key of its own");
     println!("{:>10}{:>10}{:>14}{:>10}", "events", "seconds", "CPU seconds", "own MiB");
-    for events in [100_000, 300_000, 1_000_000] {
-        let [seconds, cpu_seconds, peak_mib] = drain(&backlog(1, events, events, 0), events, &ordered("Key", "1h"));
+    for ((events, _), [seconds, cpu_seconds, peak_mib]) in hubs.iter().zip(figures) {
         println!("{events:10}{seconds:10.1}{cpu_seconds:14.1}{peak_mib:10.0}");
     }
 }

@@ -1,4 +1,4 @@
-//! The operator with many services, on an API server with no nodes. Each service reads a hub of four partitions.
+//! The operator with many services, on an API server with no nodes. The services are spread over four hub namespaces.
 
 mod common;
 
@@ -58,10 +58,15 @@ fn measure(services: &usize) -> [f64; 7] {
     machine("up 0");
     get("apply --server-side -f crds");
     get("wait --for=condition=Established crd --all");
-    let hub = common::hub(4, &[]);
-    let rig = Rig::new(&hub.connection());
-    apply("create", [rig.secret.clone(), rig.package.clone()]);
-    let service = |n: usize| manifests::service(&format!("s{n:04}"), &rig.store.container, json!({}));
+    let hubs = [(); 4].map(|()| common::hub(1, &[]));
+    let rig = Rig::new(&hubs[0].connection());
+    let secret = |n: usize| manifests::secret(&format!("hub{n}"), json!({"eventhubs": hubs[n].connection()}));
+    apply("create", (0..4).map(secret).chain([rig.secret.clone(), rig.package.clone()]));
+    let service = |n: usize| {
+        let (name, hub) = (format!("s{n:04}"), json!({"connectionSecretRef": {"name": format!("hub{}", n % 4)}}));
+        let inputs = json!({"inputs": [manifests::input(&name, json!({"eventHub": hub}))]});
+        manifests::service(&name, &rig.store.container, inputs)
+    };
     apply("create", (0..*services).map(service));
 
     let start = Instant::now();
@@ -86,8 +91,13 @@ fn measure(services: &usize) -> [f64; 7] {
 
 fn main() {
     let titles = ["all pods, s", "CPU, s", "all lags, s", "own MiB", "with code", "writes at rest", "others edited"];
+    let all = medians(&[100, 1000], |services| {
+        let figures = measure(services);
+        eprintln!("{services} services: {figures:.1?}");
+        figures
+    });
     println!("medians of {}\n{:>10}{}", runs(), "services", titles.map(|title| format!("{title:>16}")).concat());
-    for (services, figures) in [100, 1000].iter().zip(medians(&[100, 1000], measure)) {
+    for (services, figures) in [100, 1000].iter().zip(all) {
         println!("{services:10}{}", figures.map(|figure| format!("{figure:16.1}")).concat());
     }
 }

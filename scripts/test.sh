@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the checks and the tests, installing what they need.
 #
-#   test.sh [lint] [unit] [local] [cluster]      by default all
+#   test.sh [lint] [unit] [local] [cluster] [fuzz]      by default all but fuzz
 #
 # FILTER narrows the end-to-end tests by name.
 set -euo pipefail
@@ -28,6 +28,13 @@ test_lint() {
 }
 
 test_unit() { cargo test --locked; }
+
+test_fuzz() {
+  export PENSTOCK_SEED=${PENSTOCK_SEED:-$RANDOM}
+  echo "PENSTOCK_SEED=$PENSTOCK_SEED"
+  PROPTEST_CASES=${PROPTEST_CASES:-200000} cargo test --locked --bin penstock -- \
+    devhub::frame devhub::message azure::connection_string eventtime::parse upstream::records
+}
 
 end_to_end() { cargo test --locked --test e2e -- --test-threads 3 "$1::${FILTER:-}"; }
 

@@ -236,6 +236,21 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded(500))]
         #[test]
+        fn order_case_and_blanks_play_no_part(
+            settings in Just(vec![("Endpoint", "sb://a.example:1/"), ("SharedAccessKeyName", "n"), ("SharedAccessKey", "k=="), ("EntityPath", "Hub")]).prop_shuffle(),
+            shouted: [bool; 4],
+            blank in "[ \t\r\n]{0,2}",
+            around in "[\"']?",
+        ) {
+            let setting = |((name, value), shouted): (&(&str, &str), bool)| {
+                format!("{blank}{}{blank}={value}{blank};", if shouted { name.to_uppercase() } else { name.to_lowercase() })
+            };
+            let text = format!("\u{feff}{around}{}{around}{blank}", settings.iter().zip(shouted).map(setting).collect::<String>());
+            let plain = "Endpoint=sb://a.example:1/;SharedAccessKeyName=n;SharedAccessKey=k==;EntityPath=Hub";
+            prop_assert!(HubAccess::parse(&text).unwrap() == HubAccess::parse(plain).unwrap());
+        }
+
+        #[test]
         fn errors_quote_nothing(
             text in "((Endpoint|SharedAccessKey|AccountName|AccountKey|BlobEndpoint|SECRET)?[=;]?(sb://|SECRET|\\PC)?){0,8}"
         ) {

@@ -97,10 +97,11 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
     };
     match &error.kind {
         ErrorKind::ConsumerDisconnected(Some(error)) | ErrorKind::SendRejected(Some(error)) => return described(error),
-        ErrorKind::AzureCore(error) if *error.kind() == azure_core::error::ErrorKind::Credential => {
-            return (Reason::HubUnauthorized, root_cause(error));
-        }
+        ErrorKind::AzureCore(error) if is_credential(error) => return (Reason::HubUnauthorized, root_cause(error)),
         _ => {}
+    }
+    if causes::<azure_core::Error>(error).any(is_credential) {
+        return (Reason::HubUnauthorized, root_cause(error));
     }
     let named = causes::<AmqpError>(error).find_map(|error| match error.kind() {
         AmqpErrorKind::AmqpDescribedError(error) => Some(described(error)),
@@ -116,9 +117,14 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
             };
             Some((reason, text.clone().unwrap_or_else(|| code.to_string())))
         }
+        AmqpErrorKind::AzureCore(cause) if is_credential(cause) => Some((Reason::HubUnauthorized, root_cause(error))),
         _ => None,
     });
     named.unwrap_or_else(|| (Reason::HubUnreachable, root_cause(error)))
+}
+
+fn is_credential(error: &azure_core::Error) -> bool {
+    *error.kind() == azure_core::error::ErrorKind::Credential
 }
 
 pub(super) fn no_retries() -> RetryOptions {

@@ -68,3 +68,33 @@ impl Message {
         bytes.into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Mostly type codes and small sizes, which get further than random bytes do.
+    fn amqp_like() -> impl Strategy<Value = Vec<u8>> {
+        let codes =
+            vec![0x00, 0x40, 0x45, 0x53, 0x73, 0x83, 0xa0, 0xa1, 0xa3, 0xb0, 0xc0, 0xc1, 0xd0, 0xd1, 0xe0, 0xf0];
+        prop::collection::vec(prop_oneof![prop::sample::select(codes), 0..8_u8, any::<u8>()], 0..24)
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(3000))]
+        #[test]
+        fn whatever_is_taken_as_a_message_can_be_given_to_a_reader(
+            sections in prop::collection::vec((0x70..0x79_u8, amqp_like(), 0..24_usize), 1..3),
+            format in prop::sample::select(vec![0, BATCH_FORMAT]),
+        ) {
+            let section = |(code, value, most): &(u8, Vec<u8>, usize)| [&[0, 0x53, *code], &value[..value.len().min(*most)]].concat();
+            let bytes: Vec<u8> = sections.iter().flat_map(section).collect();
+            for event in Message::parse(bytes.into()).and_then(|it| it.into_events(format)).into_iter().flatten() {
+                let given = Message::parse(event.annotated([("x-opt-offset", "7".into())]));
+                prop_assert!(given.is_ok_and(|given| given.0[0].0 == ANNOTATIONS));
+            }
+        }
+    }
+}

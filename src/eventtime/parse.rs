@@ -182,6 +182,21 @@ mod tests {
         #![proptest_config(crate::testing::seeded(2000))]
 
         #[test]
+        fn a_damaged_time_is_refused_or_reads_back(
+            good in prop::sample::select(vec![r#""2026-01-02T03:04:05.678+01:00""#, r#""\/Date(1767323045678-0800)\/""#, "1767323045.678e3"]),
+            damage in prop::collection::vec((any::<prop::sample::Index>(), 0..3_usize, "[-+0-9.,eETZ:é\\\\\" ]{0,3}|\\PC"), 1..4),
+        ) {
+            let mut text: Vec<char> = good.chars().collect();
+            for (place, cut, new) in damage {
+                let start = place.index(text.len() + 1);
+                text.splice(start..text.len().min(start + cut), new.chars());
+            }
+            if let Ok(time) = read_time(&String::from_iter(text), TimeFormat::Auto) {
+                prop_assert_eq!(read_time(&json!(time).to_string(), TimeFormat::Auto), Ok(time));
+            }
+        }
+
+        #[test]
         fn whatever_is_read_as_a_time_reads_back(text in r"[-+]?[0-9]{0,42}(\.[0-9é]{0,30})?([eE][-+]?[0-9]{0,6})?|/Date\([-+0-9é]{0,22}\)/|[-0-9Tt:. Z+é]{0,40}") {
             for format in [TimeFormat::Auto, TimeFormat::EpochSeconds, TimeFormat::EpochNanoseconds] {
                 if let Ok(time) = read_time(&json!(text).to_string(), format) {

@@ -204,7 +204,7 @@ spec:
               delivery:
                 default:
                   maxBatchSize: 100
-                  maxBufferedBytes: 67108864
+                  maxBufferedBytes: 134217728
                   onFailure: DeadLetter
                   ordering: Partition
                   retry:
@@ -223,7 +223,7 @@ spec:
                     - message: write a number from 1 to 10000
                       rule: self >= 1 && self <= 10000
                   maxBufferedBytes:
-                    default: 67108864
+                    default: 134217728
                     description: The memory for events on their way to the handler, for each hub partition that a worker reads.
                     format: int64
                     minimum: 0.0

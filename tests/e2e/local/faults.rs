@@ -158,3 +158,11 @@ fn a_404_from_a_gateway_is_no_proof_that_a_blob_is_there() {
     rig.store.passes(2);
     assert_eq!(rig.store.dead_letters().len(), 1);
 }
+
+#[test]
+fn an_expired_signature_is_not_blamed_on_the_network() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let rig = Rig::new(&(hub.connection() + &hub::signature(2000)));
+    let stall = rig.run(json!({})).says("expired");
+    assert!(stall.contains("HubUnauthorized"), "{stall}");
+}

@@ -10,6 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base64::prelude::*;
+use hmac::{Hmac, Mac};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::{
     Value, json,
     process::{Daemon, attempt, penstock},
@@ -27,6 +31,17 @@ pub struct Hub {
 pub fn connection_string(address: SocketAddr, key: &str) -> String {
     format!(
         "Endpoint=sb://{address};SharedAccessKeyName=RootManageSharedAccessKey;SharedAccessKey={key};UseDevelopmentEmulator=true"
+    )
+}
+
+/// What to add to a connection string, so that it has a token that ends at that Unix time.
+pub fn signature(expires: i64) -> String {
+    let resource = "sb%3A%2F%2Fhub%2Forders";
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(KEY.as_bytes()).unwrap();
+    let signed = BASE64_STANDARD.encode(mac.chain_update(format!("{resource}\n{expires}")).finalize().into_bytes());
+    let signed = utf8_percent_encode(&signed, NON_ALPHANUMERIC);
+    format!(
+        ";SharedAccessSignature=SharedAccessSignature sr={resource}&sig={signed}&se={expires}&skn=RootManageSharedAccessKey"
     )
 }
 

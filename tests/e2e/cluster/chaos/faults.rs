@@ -2,16 +2,13 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use base64::prelude::*;
-use hmac::{Hmac, Mac};
 use nix::sys::signal::Signal;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::support::{
     Value,
     cluster::{Site, kubectl, lease, machine, name, operator, replicas, signal},
     gateway::{Gateway, Health},
-    hub::{KEY, connection_string},
+    hub::{KEY, connection_string, signature},
     items, json,
     manifests::{self, azure, object},
     proxy::Proxy,
@@ -69,14 +66,6 @@ type Cure = Box<dyn FnOnce(&Stage)>;
 
 fn cure(cure: impl FnOnce(&Stage) + 'static) -> Cure {
     Box::new(cure)
-}
-
-fn signature(expires: i64) -> String {
-    let resource = "sb%3A%2F%2Fhub%2Forders";
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(KEY.as_bytes()).unwrap();
-    let signed = BASE64_STANDARD.encode(mac.chain_update(format!("{resource}\n{expires}")).finalize().into_bytes());
-    let signed = utf8_percent_encode(&signed, NON_ALPHANUMERIC);
-    format!("SharedAccessSignature sr={resource}&sig={signed}&se={expires}&skn=RootManageSharedAccessKey")
 }
 
 fn grants(host: &Value) -> usize {
@@ -177,10 +166,12 @@ impl Stage {
             StoreLosesReplies => store(Health::LosesReplies),
             TokenExpires => {
                 let expires = jiff::Timestamp::now().as_second() + 2;
-                self.connect_with(&format!(";SharedAccessSignature={}", signature(expires)));
+                self.connect_with(&signature(expires));
                 self.hub.cut();
-                let stalls = || site.kubectl("get activations -o jsonpath={..stall.reason}");
-                until("a refused token", stalls, |stalls| stalls.contains("HubUnauthorized"));
+                let stalls = || site.kubectl("get activations -o jsonpath={..stall.message}");
+                until("a refused token", stalls, |stalls| {
+                    stalls.contains("expired") || stalls.contains("refuses the credentials")
+                });
                 self.connect_with("");
             }
             KillWorker | KillHandler => {
