@@ -99,7 +99,8 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        if self.child.try_wait().unwrap().is_none() {
+        let ended = self.child.try_wait().unwrap();
+        if ended.is_none() {
             // It may have started processes that only it can stop.
             self.signal(Signal::SIGTERM);
             let patience = std::iter::repeat_n(std::time::Duration::from_millis(20), 250);
@@ -109,7 +110,8 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             eprintln!(
-                "--- the end of a process's output\n{}",
+                "--- the end of a process's output ({})\n{}",
+                ended.map_or("still running".to_owned(), |status| status.to_string()),
                 &log[log.floor_char_boundary(log.len().saturating_sub(4000))..]
             );
         }
