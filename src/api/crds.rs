@@ -9,6 +9,8 @@ use super::{Activation, Circuit, Command, PartitionedService, ServicePackage};
 /// Kubernetes' own types, whose nested descriptions would take the CRD past the size that client-side apply allows.
 const DESCRIBED_ELSEWHERE: [&str; 3] = ["volumes", "affinity", "securityContext"];
 
+pub(super) const QUANTITY: &str = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
+
 pub fn crds() -> Vec<Value> {
     vec![crd::<ServicePackage>(), crd::<PartitionedService>(), crd::<Circuit>(), crd::<Activation>(), crd::<Command>()]
 }
@@ -21,6 +23,13 @@ pub(super) fn crd<K: CustomResourceExt>() -> Value {
 
 fn tidy(schema: &mut Value, strip: bool) {
     let Some(node) = schema.as_object_mut() else { return };
+    // Without a pattern, a mistake would show only when a pod is refused. Int-or-string would refuse `cpu: 0.5`.
+    if node.get("description").and_then(Value::as_str).is_some_and(|text| text.starts_with("Quantity is")) {
+        node.remove("x-kubernetes-int-or-string");
+        node.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
+        node.insert("pattern".into(), json!(QUANTITY));
+        node.insert("description".into(), json!("A quantity, such as 500m or 128Mi."));
+    }
     if strip {
         node.remove("description");
     }

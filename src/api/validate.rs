@@ -4,7 +4,10 @@ use kube::{CustomResourceExt, core::cel::Validator};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{crds::crd, one_line};
+use super::{
+    crds::{QUANTITY, crd},
+    one_line,
+};
 
 /// What is wrong with one field of an object.
 #[derive(Debug)]
@@ -85,12 +88,16 @@ fn check_bounds(schema: &Value, value: &Value, path: &str, found: &mut Vec<Fault
     if let (Some(text), Some(pattern)) = (value.as_str(), schema["pattern"].as_str())
         && regex::Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
     {
-        found.push(fault(format!("{text:?} does not match {pattern}")));
+        found.push(fault(match pattern {
+            QUANTITY => format!("{text:?} is no quantity; write one such as 500m, 0.5 or 128Mi"),
+            _ => format!("{text:?} does not match {pattern}"),
+        }));
     }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         check_bounds(&schema["items"], item, &format!("{path}[{index}]"), found);
     }
     for (name, field) in value.as_object().into_iter().flatten() {
-        check_bounds(&schema["properties"][name], field, &join(path, name), found);
+        let schema = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+        check_bounds(schema, field, &join(path, name), found);
     }
 }

@@ -150,3 +150,17 @@ fn every_manifest_in_the_manual_and_the_examples_is_valid() {
         assert!(!Manifests::load(&[folder.unwrap().path()]).unwrap().services.is_empty());
     }
 }
+
+#[test]
+fn a_resource_is_a_quantity() {
+    let package = |amount: &str| {
+        let spec = format!("{{codePackages: [{{name: a, image: i, resources: {{limits: {{cpu: {amount}}}}}}}]}}");
+        load(&format!("apiVersion: {VERSION}\nkind: ServicePackage\nmetadata: {{name: p}}\nspec: {spec}"))
+    };
+    for good in ["2", "500m", "0.5", "'.5'", "1.5Gi", "'1e3'", "128M"] {
+        package(good).unwrap();
+    }
+    for bad in ["512MB", "1gi", "'1 Gi'", "Mi", "''"] {
+        assert!(package(bad).err().unwrap().contains("limits.cpu: "), "{bad}");
+    }
+}

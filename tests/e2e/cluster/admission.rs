@@ -84,6 +84,7 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
             "register each service type in one code package only",
         ),
         (code(json!({"name": "penstock"})), "penstock is the worker's name"),
+        (code(json!({"resources": {"limits": {"memory": "512MB"}}})), "resources.limits.memory"),
         (kind(json!({"port": 19464})), "metrics are on that port"),
         (
             code(json!({"serviceTypes": [{"name": "t", "port": 1}, {"name": "t", "port": 2}]})),
@@ -148,11 +149,12 @@ fn an_object_that_cannot_be_read_stops_no_other() {
 }
 
 #[test]
-fn the_longest_names_work() {
+fn the_longest_names_and_a_fraction_of_a_core_work() {
     let (site, long) = (Site::new(1), format!("9{}.x", "a".repeat(250)));
     let partitions = json!({"scheme": "Named", "names": ["Zürich $(HOME)/".repeat(4)]});
     let spec = json!({"packageName": long, "activationMode": "ExclusiveProcess", "partitions": partitions, "inputs": [input("g", json!({}))]});
-    site.apply([manifests::package(&long, [site.code("handler", 8080)]), site.service(&long, spec)]);
+    let code = merged(site.code("handler", 8080), &json!({"resources": {"requests": {"cpu": 0.01}}}));
+    site.apply([manifests::package(&long, [code]), site.service(&long, spec)]);
     site.is_ready(&long);
     site.shows(&long, "Reachable", "Reachable");
     site.hub.send_orders(0..3);
