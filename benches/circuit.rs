@@ -12,16 +12,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use common::support::{
-    cluster::{Site, kubeconfig},
-    hub::order,
-    json,
-    manifests::object,
-    merged, until, until_eq,
+use common::{
+    median, runs,
+    support::{
+        cluster::{Site, kubeconfig},
+        hub::order,
+        json,
+        manifests::object,
+        merged, until, until_eq,
+    },
 };
 use parking_lot::Mutex;
 
-const RUNS: usize = 5;
 const THRESHOLD: usize = 30;
 
 /// Threshold to last delivery, threshold to no pods, and close to first delivery.
@@ -70,17 +72,16 @@ fn main() {
             .for_each(|_| seen.lock().push(Instant::now()))
     });
 
-    let runs: Vec<_> = (0..RUNS).map(|_| measure(&site, &deletions)).collect();
+    let all: Vec<_> = (0..runs()).map(|_| measure(&site, &deletions)).collect();
     watch.kill().and_then(|()| watch.wait()).unwrap();
-    println!("{:38}{:>8}{:>8}{:>8}", format!("seconds, over {RUNS} runs"), "median", "worst", "target");
+    println!("{:38}{:>8}{:>8}{:>8}", format!("seconds, over {} runs", runs()), "median", "worst", "target");
     let measures = [
         ("threshold crossed to last delivery", 1),
         ("threshold crossed to no pods", 5),
         ("closed to first delivery", 5),
     ];
     for (index, (what, target)) in measures.into_iter().enumerate() {
-        let mut times: Vec<_> = runs.iter().map(|run| run[index]).collect();
-        times.sort();
-        println!("{what:38}{:8.2}{:8.2}{target:8}", times[RUNS / 2].as_secs_f64(), times[RUNS - 1].as_secs_f64());
+        let times = all.iter().map(|run| run[index].as_secs_f64());
+        println!("{what:38}{:8.2}{:8.2}{target:8}", median(times.clone()), times.fold(0.0, f64::max));
     }
 }

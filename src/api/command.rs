@@ -9,7 +9,7 @@ use super::{HubPartition, InputStatus, StartAt, is_default};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "Command", namespaced, status = "CommandStatus")]
-#[kube(doc = "A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once, and then deleted.")]
+#[kube(doc = "A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once.")]
 #[kube(printcolumn(name = "Service", type_ = "string", json_path = ".spec.service"))]
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]

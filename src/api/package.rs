@@ -11,6 +11,8 @@ use super::{Dialect, Problem, Protocol, Reason, is_default};
 
 /// The name of the container that Penstock adds to a pod.
 pub const WORKER_CONTAINER: &str = "penstock";
+/// Where it serves its metrics.
+pub const WORKER_PORT: u16 = 19464;
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "ServicePackage", namespaced)]
@@ -100,7 +102,7 @@ pub struct ServiceType {
     pub name: String,
     /// The port on which the handler listens. The worker calls it on 127.0.0.1.
     #[schemars(range(min = 1))]
-    #[x_kube(validation = Rule::new("self != 19464").message("the worker's metrics are on that port; choose another"))]
+    #[x_kube(validation = Rule::new(format!("self != {WORKER_PORT}")).message("the worker's metrics are on that port; choose another"))]
     pub port: u16,
     /// Where events are posted: a function's name, or a Dapr subscription's route.
     #[serde(default = "root_path")]

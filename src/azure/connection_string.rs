@@ -7,6 +7,8 @@ use url::Url;
 use super::Identity;
 use crate::api::{EventHub, Problem, Reason, Transport};
 
+const EMULATOR: &str = "UseDevelopmentEmulator";
+
 /// Settings by lower-case name.
 struct Settings<'a>(BTreeMap<String, &'a str>);
 
@@ -81,13 +83,18 @@ impl HubAccess {
         Ok(Self {
             namespace: endpoint.port().map_or(host.to_owned(), |port| format!("{host}:{port}")),
             entity_path: settings.get("EntityPath").map(str::to_owned),
-            custom_endpoint: match (settings.is_true("UseDevelopmentEmulator"), endpoint.port()) {
+            custom_endpoint: match (settings.is_true(EMULATOR), endpoint.port()) {
                 (true, port) => Some(format!("amqp://{host}:{}", port.unwrap_or(5672))),
                 (false, port) => port.map(|port| format!("amqps://{host}:{port}")),
             },
             transport: if websockets { Transport::AmqpWebSockets } else { Transport::Amqp },
             credential: HubCredential::Shared(format!("Endpoint=sb://{host}/;{credential}")),
         })
+    }
+
+    /// Whether a connection string is for Microsoft's emulator or the local hub.
+    pub fn is_emulator(text: &str) -> bool {
+        Settings::parse(text).is_ok_and(|settings| settings.is_true(EMULATOR))
     }
 
     pub fn as_identity(namespace: &str, identity: Arc<Identity>) -> Self {

@@ -10,6 +10,7 @@ mod identity;
 mod message;
 pub mod pace;
 mod producer;
+mod target;
 
 pub use blobs::{Container, Listed};
 pub use connection_string::{HubAccess, StorageAccess};

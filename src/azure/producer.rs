@@ -6,7 +6,8 @@ use azure_messaging_eventhubs::{EventDataBatchOptions, EventHubsError, ProducerC
 use super::{
     HubAccess, causes,
     connection_string::HubCredential,
-    hub::{Target, no_retries, transport},
+    hub::{no_retries, transport},
+    target::Target,
 };
 use crate::api::{Problem, Reason};
 

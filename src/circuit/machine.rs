@@ -146,8 +146,7 @@ impl Machine<'_> {
     /// The end of a message.
     fn last_error(&self) -> String {
         let Some(last) = self.status.last_failures.last() else { return String::new() };
-        let error = crate::delivery::CallError { status: last.status, message: last.message.clone() };
-        format!("; the last failure: {error}")
+        format!("; the last failure: {}", crate::delivery::CallError::from(last))
     }
 
     fn while_closed(&mut self) {

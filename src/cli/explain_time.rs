@@ -125,7 +125,7 @@ fn play(rules: &EventTime, events: Vec<Keyed>, parts: usize) -> BTreeMap<i64, Ro
         let Some(now) = arriving.as_ref().map(|(event, _)| event.enqueued).or(due) else { return rows };
         if let Some((event, key)) = arriving {
             let (line, orderer) = (event.sequence, &mut orderers[event.part / width]);
-            let judged = orderer.push(Event { part: event.part % width, ..event }, &key, false);
+            let judged = orderer.push(Box::new(Event { part: event.part % width, ..event }), &key, false);
             rows.insert(line, Row { arrival: now, judged, released: None });
         }
         let before = count;

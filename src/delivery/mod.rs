@@ -16,7 +16,7 @@ pub use ledger::Resume;
 pub use notes::{Again, Notes};
 use serde::{Deserialize, Serialize};
 
-use crate::event::Event;
+use crate::{api::FailureRecord, event::Event};
 
 /// What went wrong with a call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,12 @@ pub struct CallError {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     pub message: String,
+}
+
+impl From<&FailureRecord> for CallError {
+    fn from(failure: &FailureRecord) -> Self {
+        Self { status: failure.status, message: failure.message.clone() }
+    }
 }
 
 impl fmt::Display for CallError {

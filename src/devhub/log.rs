@@ -62,20 +62,17 @@ impl Log {
         self.events.back()
     }
 
-    pub fn append(&mut self, messages: &[Message], key: Option<&str>, now: i64, retention: Retention) {
-        for message in messages {
-            let next =
-                |last: &Stored| (last.sequence + 1, last.offset + last.bytes.len() as i64, now.max(last.enqueued));
-            let (sequence, offset, enqueued) = self.last().map_or((0, 0, now), next);
-            let added = [
-                ("x-opt-sequence-number", Value::Long(sequence)),
-                ("x-opt-offset", Value::String(offset.to_string())),
-                ("x-opt-enqueued-time", Value::Timestamp(Timestamp::from_milliseconds(enqueued))),
-            ];
-            let bytes = message.annotated(added.into_iter().chain(key.map(|key| (PARTITION_KEY, key.into()))));
-            self.bytes += bytes.len();
-            self.events.push_back(Stored { sequence, offset, enqueued, bytes });
-        }
+    pub fn append(&mut self, message: &Message, key: Option<&str>, now: i64, retention: Retention) {
+        let next = |last: &Stored| (last.sequence + 1, last.offset + last.bytes.len() as i64, now.max(last.enqueued));
+        let (sequence, offset, enqueued) = self.last().map_or((0, 0, now), next);
+        let added = [
+            ("x-opt-sequence-number", Value::Long(sequence)),
+            ("x-opt-offset", Value::String(offset.to_string())),
+            ("x-opt-enqueued-time", Value::Timestamp(Timestamp::from_milliseconds(enqueued))),
+        ];
+        let bytes = message.annotated(added.into_iter().chain(key.map(|key| (PARTITION_KEY, key.into()))));
+        self.bytes += bytes.len();
+        self.events.push_back(Stored { sequence, offset, enqueued, bytes });
         while self.events.len() > 1 && (self.events.len() > retention.events || self.bytes > retention.bytes) {
             self.bytes -= self.events.pop_front().map_or(0, |event| event.bytes.len());
         }
@@ -162,7 +159,7 @@ mod tests {
         let mut log = Log::default();
         for number in 0..10 {
             let message = Message::parse(Bytes::new()).unwrap();
-            log.append(&[message], None, number * 100, Retention { events: 5, bytes: usize::MAX });
+            log.append(&message, None, number * 100, Retention { events: 5, bytes: usize::MAX });
         }
         log
     }

@@ -133,7 +133,7 @@ impl Hub {
                 serde_amqp::Value::Binary(body) => read_time(find(&body, pointer)?, TimeFormat::Auto).ok(),
                 _ => None,
             });
-            log.lock().append(&[event], key, given.unwrap_or(now).as_millisecond(), settings.retention);
+            log.lock().append(&event, key, given.unwrap_or(now).as_millisecond(), settings.retention);
         }
         Ok(())
     }

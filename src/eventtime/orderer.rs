@@ -76,8 +76,8 @@ impl Orderer {
     }
 
     /// `key` matters only if [`Self::by_key`]. An event that is `done` only restores its part of the watermarks.
-    pub fn push(&mut self, event: impl Into<Box<Event>>, key: &str, done: bool) -> Judged {
-        let (mut event, mut hasher) = (event.into(), fnv::FnvHasher::default());
+    pub fn push(&mut self, mut event: Box<Event>, key: &str, done: bool) -> Judged {
+        let mut hasher = fnv::FnvHasher::default();
         hasher.write(key.as_bytes());
         let (key, part, sequence) = (if self.by_key() { hasher.finish() } else { 0 }, event.part, event.sequence);
         self.advance(part, event.enqueued);
@@ -185,7 +185,9 @@ impl Orderer {
         };
         let event = self.hold.take(key)?;
         self.held[rank.part].0 -= 1;
-        self.drop_released();
+        if self.by_key() {
+            self.drop_released();
+        }
         self.by_arrival.remove(&(rank.arrival, rank.sequence, key, rank.time));
         Some(event)
     }

@@ -342,3 +342,14 @@ proptest! {
         prop_assert_eq!(disturbed.dead, undisturbed.dead);
     }
 }
+
+#[test]
+fn the_hubs_word_on_its_tail_counts_once_reading_gets_there() {
+    let patient = rules(json!({"lateArrivalTolerance": "10s", "outOfOrderTolerance": "10s"}));
+    let mut worker = Worker::new(&patient, &[stream(0, &[(100, Some(100), 0), (101, Some(99), 0)])]);
+    worker.check(0, 200);
+    assert!(worker.read(0) && !worker.deliver(), "an unread backlog passed for silence");
+    assert!(worker.read(0) && worker.deliver(), "it waits for another check");
+    while worker.deliver() {}
+    assert_eq!(worker.handled.iter().map(|event| event.sequence).collect::<Vec<_>>(), [1, 0]);
+}

@@ -8,6 +8,7 @@ use tracing::info;
 use super::Error;
 use crate::{
     api::{OnPositionLost, SecretRef},
+    azure::HubAccess,
     credentials::Credentials,
     devhub::{self, HubConfig, Namespace, Settings},
     manifests::Manifests,
@@ -19,10 +20,6 @@ pub struct StandIns {
     pub hub_partitions: usize,
     /// A hub in Azure may be read although the folder cannot say who owns the consumer group.
     pub take_consumer_group: bool,
-}
-
-fn is_emulator(connection: &str) -> bool {
-    connection.to_lowercase().replace(' ', "").contains("usedevelopmentemulator=true")
 }
 
 impl StandIns {
@@ -45,7 +42,9 @@ impl StandIns {
             }
             for input in &mut spec.inputs {
                 let in_azure = match input.secret() {
-                    Some(reference) => manifests.secrets.value(reference)?.is_some_and(|text| !is_emulator(&text)),
+                    Some(reference) => {
+                        manifests.secrets.value(reference)?.is_some_and(|text| !HubAccess::is_emulator(&text))
+                    }
                     None => true,
                 };
                 if unguarded && in_azure && input.event_hub.is_some() {

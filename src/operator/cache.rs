@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
 };
 
@@ -11,58 +10,7 @@ use kube::{Resource, api::ObjectMeta};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn of(meta: &ObjectMeta) -> Self {
-        Self { namespace: meta.namespace.clone().unwrap_or_default(), name: meta.name.clone().unwrap_or_default() }
-    }
-
-    /// Another object in the same namespace.
-    pub fn beside(&self, name: &str) -> Self {
-        Self::new(&self.namespace, name)
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-/// The services of one application and package, which are placed together.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GroupKey {
-    pub namespace: String,
-    pub application: String,
-    pub package: String,
-}
-
-impl fmt::Display for GroupKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.namespace, self.application, self.package)
-    }
-}
-
-/// What an object can be looked up by.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tag {
-    Group(GroupKey),
-    Package(Key),
-    Circuit(Key),
-    Service(Key),
-    Source(String),
-    /// A namespace and the key of a label.
-    Label(Key),
-}
+use super::key::{Key, Tag};
 
 struct State<K> {
     objects: BTreeMap<Key, Arc<K>>,

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::{
     build,
-    cache::{Key, Tag},
+    key::{Key, Tag},
     notice,
     queue::Outcome,
     world::World,

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use prometheus_client::registry::Registry;
 
-use super::{cache::Key, world::World};
+use super::{key::Key, world::World};
 use crate::{
     api::CircuitState,
     metrics::{Counters, gauges, labels},
@@ -72,15 +72,15 @@ fn lags(world: &World, registry: &mut Registry) {
     let headroom = gauges(registry, "retention_headroom_events", "Events that can expire before an unread one does");
     let measured = gauges(registry, "lag_measured_timestamp_seconds", "When the service's lag was last measured");
     for (Key { namespace, name }, watch) in &*world.lags.lock() {
-        let last = watch.gauge.measured().unwrap_or(watch.began);
+        let last = watch.tracker.gauge.measured().unwrap_or(watch.began);
         measured.get_or_create(&labels([("namespace", namespace), ("service", name)])).set(last.as_second());
-        let Some(time) = watch.gauge.measured() else { continue };
+        let Some(time) = watch.tracker.gauge.measured() else { continue };
         let at = |input, id| labels([("namespace", namespace), ("service", name), ("input", input), ("partition", id)]);
-        for lag in &watch.gauge.status.hub_partitions {
+        for lag in &watch.tracker.gauge.status.hub_partitions {
             events.get_or_create(&at(&lag.place.input, &lag.place.id)).set(lag.events);
             seconds.get_or_create(&at(&lag.place.input, &lag.place.id)).set(lag.seconds(time));
         }
-        for standing in &watch.gauge.standings {
+        for standing in &watch.tracker.gauge.standings {
             if let Some(left) = standing.backlog.headroom {
                 headroom.get_or_create(&at(&standing.place.input, &standing.place.id)).set(left);
             }

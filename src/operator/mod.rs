@@ -13,6 +13,7 @@ mod circuit;
 mod command;
 mod events;
 mod group;
+mod key;
 mod lag;
 mod leader;
 mod metrics;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 
-use super::{cache::Key, queue::Outcome, world::World};
+use super::{key::Key, queue::Outcome, world::World};
 use crate::{
     api::{InputStatus, PartitionedService, Problem},
     inspect::inspect,

@@ -13,8 +13,9 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::{
-    cache::{Cache, GroupKey, Key, Tag},
+    cache::Cache,
     group,
+    key::{GroupKey, Key, Tag},
     notice::Route,
     world::{World, owners},
     writer::Kind,

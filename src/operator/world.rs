@@ -17,8 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Settings, build,
-    cache::{Cache, GroupKey, Key, Tag},
-    group::Turns,
+    cache::Cache,
+    group::{Streaks, Turns},
+    key::{GroupKey, Key, Tag},
     lag::Watch,
     notice::{Post, Route},
     queue::Queue,
@@ -61,6 +62,7 @@ pub struct World {
     pub posts: Mutex<BTreeMap<Route, Post>>,
     pub link_key: LinkKey,
     pub upgrades: Mutex<Turns>,
+    pub refusals: Mutex<BTreeMap<GroupKey, Streaks>>,
 
     pub group_queue: Queue<GroupKey>,
     pub circuit_queue: Queue<Key>,
@@ -99,6 +101,7 @@ impl World {
             posts: Mutex::default(),
             link_key: LinkKey::default(),
             upgrades: Mutex::default(),
+            refusals: Mutex::default(),
             group_queue: Queue::default(),
             circuit_queue: Queue::default(),
             survey_queue: Queue::default(),
@@ -152,18 +155,6 @@ impl World {
         if let Some(service) = self.services.get(service) {
             self.group_queue.wake(GroupKey::of_service(&service));
         }
-    }
-}
-
-impl GroupKey {
-    pub fn of_service(service: &PartitionedService) -> Self {
-        let namespace = service.namespace().unwrap_or_default();
-        Self { namespace, application: service.application(), package: service.spec.package_name.clone() }
-    }
-
-    pub fn of_activation(Activation { metadata, spec, .. }: &Activation) -> Self {
-        let namespace = metadata.namespace.clone().unwrap_or_default();
-        Self { namespace, application: spec.application.clone(), package: spec.package_name.clone() }
     }
 }
 

@@ -11,10 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tracing::debug;
 
-use super::{
-    cache::{Cache, Key},
-    world::World,
-};
+use super::{cache::Cache, key::Key, world::World};
 use crate::{
     api::names,
     kubernetes::{self, Error},

@@ -4,6 +4,8 @@ mod lag;
 mod scaler;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 pub use lag::{Gauge, Standing};
-pub use scaler::{Load, Scaler, wish};
+use scaler::{Load, Scaler, wish};
+pub use tracker::{Circumstances, Tracker, first_instances};

@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Assignment, Supervisor, reader::Backoff};
+use super::{Assignment, Supervisor, backoff::Backoff};
 use crate::{
     api::{Activation, Report},
     credentials::Credentials,

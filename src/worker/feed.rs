@@ -14,9 +14,10 @@ use tokio::{
 };
 
 use super::{
+    backoff::Backoff,
     job::Part,
     prefetch,
-    reader::{Backoff, Reader, is_superseded},
+    reader::{Reader, is_superseded},
 };
 use crate::{
     api::{Problem, Reason},

@@ -3,6 +3,7 @@
 //! The [`supervisor`] keeps one [`reader`] per granted hub partition, or per merge of them. A reader claims the
 //! checkpoints, then runs a [`feed`] from each into a [`pump`], which does what the rules of [`crate::delivery`] say.
 
+mod backoff;
 mod board;
 pub mod cluster;
 mod feed;

@@ -15,12 +15,13 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
+    backoff::Retrying,
     board::Progress,
     feed::Item,
     handler::Manner,
     protocol::{self, Envelope},
     reader::{Fault, Reader, is_superseded},
-    saver::{Retrying, Saver, Snapshot},
+    saver::{Saver, Snapshot},
 };
 use crate::{
     api::{OnFailure, Problem, Reason},

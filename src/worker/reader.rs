@@ -1,6 +1,6 @@
 //! The life of one job: connect, claim the checkpoints, then feed the pump until told to stop.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, warn};
 
 use super::{
+    backoff::Backoff,
     board::Seat,
     feed::{BUFFER_EVENTS, Feed},
     handler::Handler,
@@ -41,19 +42,6 @@ pub struct Reader {
     pub credentials: Arc<Credentials>,
     pub stop: CancellationToken,
     pub store: Mutex<Option<Store>>,
-}
-
-/// Waits that double from 100 ms to 5 s.
-#[derive(Default)]
-pub struct Backoff(u32);
-
-impl Backoff {
-    pub fn next(&mut self) -> Duration {
-        self.0 = self.0.saturating_add(1);
-        // Readers that fail together must not all come back together.
-        let jitter = 1.0 - f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 1024.0;
-        Duration::from_millis(50 << self.0.min(7)).min(Duration::from_secs(5)).mul_f64(jitter)
-    }
 }
 
 /// Whether someone else now holds the checkpoint.

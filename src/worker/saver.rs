@@ -2,36 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::reader::Backoff;
+use super::backoff::Retrying;
 use crate::{api::Problem, delivery::Notes, event::Position, store::checkpoint::Holder};
 
 /// A reader that has had nothing to do for this long checkpoints without waiting for the interval.
 const IDLE: Duration = Duration::from_secs(1);
 
 pub type Snapshot = (Position, Notes);
-
-/// A write that is tried until it works.
-#[derive(Default)]
-pub struct Retrying {
-    pub problem: Option<Problem>,
-    backoff: Backoff,
-    pub not_before: Option<Instant>,
-}
-
-impl Retrying {
-    pub fn may_try(&self, now: Instant) -> bool {
-        self.not_before.is_none_or(|time| now >= time)
-    }
-
-    pub fn ended(&mut self, problem: Option<Problem>) {
-        match problem {
-            Some(problem) => {
-                (self.problem, self.not_before) = (Some(problem), Some(Instant::now() + self.backoff.next()))
-            }
-            None => *self = Self::default(),
-        }
-    }
-}
 
 pub struct Saver {
     /// Away while a checkpoint is being written.

@@ -24,7 +24,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once, and then deleted.
+        description: A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once.
         properties:
           spec:
             properties:

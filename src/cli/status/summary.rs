@@ -105,15 +105,12 @@ impl Summary {
 fn circuit(circuit: &Circuit) -> Option<CircuitSummary> {
     let status = circuit.status.as_ref()?;
     let last = status.last_failures.last().filter(|_| status.state != CircuitState::Closed);
-    let text = |failure: &crate::api::FailureRecord| {
-        crate::delivery::CallError { status: failure.status, message: failure.message.clone() }.to_string()
-    };
     Some(CircuitSummary {
         name: circuit.name_any(),
         state: status.state,
         since: status.since,
         next_probe: status.next_probe,
-        last_failure: last.map(text),
+        last_failure: last.map(|failure| crate::delivery::CallError::from(failure).to_string()),
     })
 }
 

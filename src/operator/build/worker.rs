@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::pod::{NON_ROOT_USER, container_security, literal};
 use crate::{
-    api::{Activation, ActivationSpec, FEDERATION_AUDIENCE, ServicePackageSpec, WORKER_CONTAINER},
+    api::{Activation, ActivationSpec, FEDERATION_AUDIENCE, ServicePackageSpec, WORKER_CONTAINER, WORKER_PORT},
     credentials::TOKEN_FILE,
     operator::Worker,
 };
@@ -16,7 +16,6 @@ use crate::{
 const ACCESS_VOLUME: &str = "penstock-api-access";
 const ACCESS_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const SPILL_VOLUME: &str = "penstock-held-events";
-const METRICS_PORT: u16 = 19464;
 /// An annotation needs no object in the pod's namespace, and the kubelet can make a file of it.
 const CERTIFICATES: &str = "penstock.dev/trusted-certificates";
 
@@ -55,7 +54,7 @@ pub fn container(activation: &Activation, package: &ServicePackageSpec, worker: 
     let mount = json!({"name": ACCESS_VOLUME, "mountPath": ACCESS_PATH, "readOnly": true});
     let spill = activation.spec.spills.then(|| json!({"name": SPILL_VOLUME, "mountPath": "/tmp"}));
     let mut env = vec![
-        ("PENSTOCK_METRICS_LISTEN", format!("0.0.0.0:{METRICS_PORT}")),
+        ("PENSTOCK_METRICS_LISTEN", format!("0.0.0.0:{WORKER_PORT}")),
         ("PENSTOCK_LOG", worker.log_level.clone()),
         ("PENSTOCK_LOG_FORMAT", worker.log_format.clone()),
         (TOKEN_FILE, format!("{ACCESS_PATH}/azure-token")),
@@ -67,14 +66,14 @@ pub fn container(activation: &Activation, package: &ServicePackageSpec, worker: 
         ]);
     }
     // The worker has one thread, so an answer shows that nothing has hung it.
-    let alive = json!({"httpGet": {"port": METRICS_PORT, "path": "/healthz"}, "periodSeconds": 10, "timeoutSeconds": 10, "initialDelaySeconds": 20, "terminationGracePeriodSeconds": 5});
+    let alive = json!({"httpGet": {"port": WORKER_PORT, "path": "/healthz"}, "periodSeconds": 10, "timeoutSeconds": 10, "initialDelaySeconds": 20, "terminationGracePeriodSeconds": 5});
     core::Container {
         name: WORKER_CONTAINER.to_owned(),
         image: Some(worker.image.clone()),
         image_pull_policy: worker.pull_policy.clone(),
         args: Some(vec!["worker".to_owned(), format!("--activation={}", activation.name_any())]),
         env: Some(env.into_iter().map(|(name, value)| literal(json!({"name": name, "value": value}))).collect()),
-        ports: Some(vec![literal(json!({"name": "penstock", "containerPort": METRICS_PORT}))]),
+        ports: Some(vec![literal(json!({"name": "penstock", "containerPort": WORKER_PORT}))]),
         liveness_probe: Some(literal(alive)),
         resources: Some(package.pod_template.worker_resources.clone().unwrap_or_else(requests)),
         security_context: Some(container_security(Some(security))),

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::{
-    cache::{Key, Tag},
+    key::{Key, Tag},
     queue::Outcome,
     world::World,
 };

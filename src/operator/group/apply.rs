@@ -9,6 +9,7 @@ use super::{
     observe::Seen,
     plan::{self, Draft, Plan},
     read::Group,
+    refusal::Refusals,
     resolve::Member,
 };
 use crate::{
@@ -16,29 +17,11 @@ use crate::{
     kubernetes::Error,
     operator::{
         build::{self, access, budget, network, pod},
-        cache::{Key, Tag},
         events::{self, News},
+        key::{Key, Tag},
         world::World,
     },
 };
-
-/// The first write that the API server refused. One refusal must not hold up the others.
-#[derive(Default)]
-pub struct Refusals(pub Option<Error>);
-
-impl Refusals {
-    /// Returns whether the write worked, and an error if the pass should start again.
-    fn note<T>(&mut self, result: Result<T, Error>) -> Result<bool, Error> {
-        match result {
-            Ok(_) => Ok(true),
-            Err(error @ Error::Refused { .. }) if !error.is_conflict() && !error.is_not_found() => {
-                self.0.get_or_insert(error);
-                Ok(false)
-            }
-            Err(error) => Err(error),
-        }
-    }
-}
 
 pub async fn apply(world: &World, group: &Group, plan: &Plan<'_>) -> Result<Refusals, Error> {
     let (mut refusals, activations) = (Refusals::default(), world.writer(&world.activations));

@@ -8,6 +8,7 @@ mod observe;
 mod plan;
 mod pod_view;
 mod read;
+mod refusal;
 mod resolve;
 mod status;
 #[cfg(test)]
@@ -19,11 +20,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 pub use nodes::trim_node;
+pub use refusal::Streaks;
 pub use upgrade::Turns;
 
 use super::{
-    cache::{GroupKey, Key},
     events::{self, News},
+    key::{GroupKey, Key},
     queue::Outcome,
     world::World,
 };
@@ -31,8 +33,6 @@ use crate::{
     api::{Conditions, PartitionedService, Reason},
     clock, kubernetes,
 };
-
-const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 /// The present, and the earliest future time that an answer has depended on.
 pub struct Timers {
@@ -62,16 +62,10 @@ pub async fn reconcile(world: &World, key: GroupKey) -> Outcome {
     let mut timers = Timers::new(Timestamp::now());
     let group = read::group(world, key, &mut timers);
     let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::new_v4);
-    let hosting = apply::apply(world, &group, &plan).await?;
-
-    for member in &group.members {
-        let addresses = apply::addresses(world, &group, member).await?;
-        let [hosting, addresses] = [&hosting, &addresses].map(|refusals| {
-            let error = refusals.0.as_ref().inspect(|_| timers.again_in(AFTER_REFUSAL))?;
-            Some(Reason::WriteRefused.because(format!("{error}; remove the cause, and it is tried again")))
-        });
+    let refused = carry_out(world, &group, &plan, &mut timers).await?;
+    for (member, refused) in group.members.iter().zip(refused) {
         let service = &member.service;
-        let status = status::status(&group, member, &plan, status::Refused { hosting, addresses }, timers.now);
+        let status = status::status(&group, member, &plan, refused, timers.now);
         if service.status.as_ref() != Some(&status) {
             let news = status::news(service.status.as_ref(), &status);
             let updated = PartitionedService { status: Some(status), ..(**service).clone() };
@@ -82,6 +76,31 @@ pub async fn reconcile(world: &World, key: GroupKey) -> Outcome {
         }
     }
     Ok(timers.next.map(clock::instant))
+}
+
+/// Returns, for each member, what the API server refused.
+async fn carry_out(
+    world: &World,
+    group: &read::Group,
+    plan: &plan::Plan<'_>,
+    timers: &mut Timers,
+) -> Result<Vec<status::Refused>, kubernetes::Error> {
+    let (earlier, mut streaks) = (world.refusals.lock().get(&group.key).cloned().unwrap_or_default(), Streaks::new());
+    let mut note = |part: Option<String>, refusals: refusal::Refusals| {
+        let streak = refusals.after(earlier.get(&part).cloned(), timers)?;
+        Some(streaks.entry(part).or_insert(streak).problem.clone())
+    };
+    let (hosting, mut refused) = (note(None, apply::apply(world, group, plan).await?), Vec::new());
+    for member in &group.members {
+        let addresses = note(Some(member.name.clone()), apply::addresses(world, group, member).await?);
+        refused.push(status::Refused { hosting: hosting.clone(), addresses });
+    }
+    if streaks.is_empty() {
+        world.refusals.lock().remove(&group.key);
+    } else {
+        world.refusals.lock().insert(group.key.clone(), streaks);
+    }
+    Ok(refused)
 }
 
 /// A service that cannot be read is in no group, so its condition is written here.

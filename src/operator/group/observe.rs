@@ -12,10 +12,7 @@ use super::{
     pod_view::{PodView, container_trouble, is_running},
 };
 use crate::{
-    api::{
-        Activation, Grant, HealthState, Problem, ReaderReport, Reason, Release, ServiceReport, WORKER_CONTAINER,
-        one_line,
-    },
+    api::{Activation, Grant, HealthState, Problem, Reason, Release, ServiceReport, WORKER_CONTAINER, one_line},
     placement::Phase,
 };
 
@@ -169,9 +166,7 @@ impl Seen {
     /// Whether there is nothing more to wait for from that reader. A fault of the hub or the store is not the pod's.
     fn has_tried(&self, service: &str, grant: &Grant) -> bool {
         let mut readers = self.activation.report_on(service).into_iter().flat_map(|report| &report.readers);
-        let stalled =
-            |reader: &ReaderReport| reader.stall.as_ref().is_some_and(|stall| stall.reason != Reason::Starting);
-        readers.any(|reader| reader.grant == *grant && (reader.settled || stalled(reader)))
+        readers.any(|reader| reader.grant == *grant && (reader.settled || reader.is_stalled()))
     }
 
     /// Whether it has been ready, as far as that can be told afterwards.

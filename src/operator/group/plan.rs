@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{Timers, grants, observe::Seen, read::Group};
 use crate::{
     api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, names},
-    operator::{build, cache::Key},
+    operator::{build, key::Key},
     placement::{self, Host, NewHost, Phase, Slot},
 };
 

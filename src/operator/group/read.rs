@@ -18,10 +18,11 @@ use crate::{
     },
     circuit,
     operator::{
-        cache::{Cache, GroupKey, Key, Tag},
-        lag::first_instances,
+        cache::Cache,
+        key::{GroupKey, Key, Tag},
         world::World,
     },
+    scaling::first_instances,
 };
 
 /// How often to look again at something in another group, whose changes do not wake this one.
@@ -129,11 +130,8 @@ fn member(
     }
     let mut elsewhere = world.activations.tagged(&Tag::Service(key.clone()));
     elsewhere.retain(|activation| GroupKey::of_activation(activation) != group);
-    let watched = world.lags.lock().get(&key).filter(|watch| watch.is_of(&service)).map(|watch| {
-        let instances =
-            watch.scaler.as_ref().zip(service.spec.autoscaling.as_ref()).map(|(it, rules)| it.instances(rules));
-        (Some(watch.gauge.status.clone()), instances)
-    });
+    let watched = (world.lags.lock().get(&key).filter(|watch| watch.is_of(&service)))
+        .map(|watch| (Some(watch.tracker.gauge.status.clone()), watch.tracker.instances(&service)));
     let (lag, instances) =
         watched.unwrap_or_else(|| (service.status.as_ref().and_then(|status| status.lag.clone()), None));
     let room = match service.spec.activation_mode {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{observe::Seen, read::Group};
-use crate::{operator::cache::GroupKey, placement::Phase};
+use crate::{operator::key::GroupKey, placement::Phase};
 
 #[derive(Default)]
 pub struct Turns {

@@ -16,8 +16,8 @@ use kube::{Api, Resource};
 use tracing::warn;
 
 use super::{
-    cache::Key,
     events::{self, News},
+    key::Key,
     queue::Outcome,
     web,
     world::World,

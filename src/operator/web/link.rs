@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::{
     kubernetes::{self, Error},
-    operator::{cache::Key, world::World},
+    operator::{key::Key, world::World},
 };
 
 const SECRET: &str = "penstock-link-key";

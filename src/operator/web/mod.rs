@@ -22,7 +22,7 @@ pub use link::{LinkKey, link};
 use tokio::net::TcpListener;
 use tracing::{error, info, warn};
 
-use super::{cache::Key, world::World};
+use super::{key::Key, world::World};
 use crate::{
     api::{Circuit, CircuitAction, CircuitRequest, PartitionedService, Reason},
     kubernetes,

@@ -7,7 +7,7 @@ use super::plot::plot;
 use crate::{
     api::{Circuit, CircuitState, Reason},
     delivery::CallError,
-    operator::cache::Key,
+    operator::key::Key,
 };
 
 pub struct Row {
@@ -105,7 +105,7 @@ pub fn circuit(key: &Key, circuit: &Circuit, services: &[Row]) -> Markup {
                             td { (failure.service) }
                             td { (failure.input) " / " (failure.hub_partition) }
                             td { (failure.sequence_number) }
-                            td.text { (CallError { status: failure.status, message: failure.message.clone() }) }
+                            td.text { (CallError::from(failure)) }
                         }
                     }
                 } }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::store::Folder;
+use crate::store::{Folder, Precondition};
 
 const NAME: &str = "shop.example/orders/billing/checkpoint/0";
 

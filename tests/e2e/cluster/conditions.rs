@@ -1,5 +1,10 @@
 //! Each fault is named, and heals once it is put right.
 
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
 use crate::support::{
     cluster::{Site, operator},
     hub::{self, order},
@@ -152,4 +157,21 @@ fn a_consumer_group_has_one_owner_until_it_is_taken_over() {
     site.apply([site.service("second", json!({"inputs": [input("first", json!({}))]}))]);
     site.hub.send_orders(200..300);
     site.downstream.gets_once(0..300);
+}
+
+#[test]
+fn a_refusal_that_differs_each_time_is_not_rewritten_without_end() {
+    let site = Site::new(1);
+    site.kubectl("create quota none --hard=count/activations.penstock.dev=0");
+    until("the quota", || site.get("quota/none")["status"]["used"].clone(), |used| used.is_object());
+    site.apply([site.service("orders", json!({}))]);
+    let message = || site.shows("orders", "Ready", "WriteRefused");
+    let (first, since) = (message(), Instant::now());
+    assert!(first.contains("exceeded quota"), "{first}");
+    // Each try is for an Activation with a new name, and the pass that a written status starts is a try too.
+    let mut seen = BTreeSet::from([first]);
+    until("three messages", || seen.insert(message()).then_some(seen.len()), |count| *count == Some(3));
+    assert!(since.elapsed() > Duration::from_secs(5), "{seen:?}");
+    site.kubectl("delete quota none");
+    site.is_ready("orders");
 }

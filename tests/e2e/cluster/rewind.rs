@@ -1,6 +1,8 @@
 //! `penstock rewind`, `drain` and `check`.
 
-use crate::support::{Value, cluster::Site, hub::order, json, process::attempt, text};
+use crate::support::{
+    Value, cluster::Site, hub::order, json, manifests::object, merged, process::attempt, text, until, until_eq,
+};
 
 fn effects(site: &Site, flags: &str) -> Value {
     let moves: Vec<Value> =
@@ -28,7 +30,7 @@ fn rewind_moves_checkpoints_under_running_workers_and_after_a_drain() {
     site.store.passes(4);
     let time = text(&site.downstream.handled()[3]["enqueuedtime"]);
     arrivals(&site, 4);
-    crate::support::until_eq("the shares", [1, 1], || site.shares());
+    until_eq("the shares", [1, 1], || site.shares());
     site.is_ready("orders");
 
     let before = site.store.list("/checkpoint/");
@@ -59,4 +61,36 @@ fn rewind_moves_checkpoints_under_running_workers_and_after_a_drain() {
     site.hub.send_to(1, [order(8)]);
     site.penstock("drain --all --undo").unwrap();
     assert_eq!(arrivals(&site, 1), json!([[8, false]]));
+}
+
+#[test]
+fn a_command_from_git_is_kept_and_a_second_pass_changes_nothing() {
+    let site = Site::new(1);
+    site.hub.send_to(0, (0..2).map(order));
+    site.apply([site.service("orders", json!({}))]);
+    site.store.passes(2);
+    arrivals(&site, 2);
+    site.penstock("drain orders").unwrap();
+    let command = |name, spec| object("Command", name, merged(json!({"service": "orders", "input": "orders"}), &spec));
+    let status = |name: &str| site.get(&format!("command/{name}"))["status"].take();
+    let answer = |name| until("the answer", || status(name), |status| status["finished"].is_string());
+    let set_finished = |name: &str, time: Value| {
+        let patch = json!({"status": {"finished": time}});
+        site.kubectl(&format!("patch command/{name} --subresource=status --type=merge -p {patch}"));
+    };
+    site.apply([
+        command("back", json!({"action": "Rewind", "to": "Earliest"})),
+        command("look", json!({"action": "List"})),
+    ]);
+    assert_eq!(answer("back")["moves"], json!([{"hubPartition": "0", "from": 2, "to": 0}]));
+    // As when the operator dies before it has stored the answer.
+    set_finished("back", Value::Null);
+    assert_eq!(answer("back")["moves"], json!([{"hubPartition": "0", "from": null, "to": 0}]));
+
+    answer("look");
+    ["back", "look"].into_iter().for_each(|name| set_finished(name, json!("2020-01-01T00:00:00Z")));
+    until_eq("the old listing", Value::Null, || status("look"));
+    site.penstock("drain orders --undo").unwrap();
+    assert_eq!(arrivals(&site, 2), json!([[0, true], [1, true]]));
+    assert_eq!(status("back")["finished"], "2020-01-01T00:00:00Z");
 }

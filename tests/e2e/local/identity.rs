@@ -70,6 +70,11 @@ fn what_keeps_an_identity_from_signing_in_is_named() {
         let said = refusal(&mut check(changes));
         assert!(said.contains("IdentityFailed") && said.contains("record found.)"), "{said}");
     }
+    let (silent, mut hanging) = (std::net::TcpListener::bind((LOOPBACK, 0)).unwrap(), good.clone());
+    hanging["checkpoints"]["workloadIdentity"]["authorityHost"] =
+        json!(format!("https://{}", silent.local_addr().unwrap()));
+    let said = refusal(&mut check(hanging));
+    assert!(said.contains("IdentityFailed") && said.contains("no answer in time"), "{said}");
     let said = refusal(check(good.clone()).env_remove("SSL_CERT_FILE"));
     assert!(said.contains("UnknownIssuer"), "{said}");
     let mut without_token = rig.command("run", good);

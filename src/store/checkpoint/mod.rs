@@ -1,8 +1,14 @@
-//! Checkpoints in Microsoft's layout, and fencing by epoch. `docs/storage.md` describes the format.
+//! Checkpoints in Microsoft's layout. `docs/storage.md` describes the format.
+
+mod holder;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
-use super::{Head, Metadata, Precondition, Source, Store};
+pub use holder::Holder;
+
+use super::{Head, Metadata, Source, Store};
 use crate::{
     api::{Problem, Reason, one_line},
     delivery::Notes,
@@ -12,9 +18,6 @@ use crate::{
 const VERSION: u32 = 1;
 const MICROSOFTS_KEYS: [&str; 3] = ["offset", "sequencenumber", "clientidentifier"];
 const MAX_BODY: u64 = 256 << 20;
-/// A write that meets this many conflicts in a row gives up until its caller tries again.
-const CONFLICTS: usize = 4;
-
 /// Who reads a hub partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -31,6 +34,10 @@ pub struct Checkpoint {
     pub claim: Option<Claim>,
     /// The sequence number of the last event read, if that is beyond the position.
     pub read: Option<i64>,
+}
+
+fn name(path: &str, partition: &str) -> String {
+    format!("{path}/checkpoint/{partition}")
 }
 
 fn unreadable(name: &str, what: &str) -> Problem {
@@ -126,7 +133,7 @@ async fn read(store: &Store, name: &str) -> Result<Option<(Checkpoint, String)>,
 /// The readable checkpoints below a source's path, by hub partition and without their notes. A reader reports those
 /// that are not.
 pub async fn list(store: &Store, path: &str) -> Result<BTreeMap<String, Checkpoint>, Problem> {
-    let (prefix, mut from, mut all) = (format!("{path}/checkpoint/"), None, BTreeMap::new());
+    let (prefix, mut from, mut all) = (name(path, ""), None, BTreeMap::new());
     loop {
         let page = store.list(&prefix, 2000, from.as_deref()).await?;
         let entry =
@@ -140,7 +147,7 @@ pub async fn list(store: &Store, path: &str) -> Result<BTreeMap<String, Checkpoi
 }
 
 pub async fn get(store: &Store, path: &str, partition: &str) -> Result<Option<Checkpoint>, Problem> {
-    Ok(read(store, &format!("{path}/checkpoint/{partition}")).await?.map(|(checkpoint, _)| checkpoint))
+    Ok(read(store, &name(path, partition)).await?.map(|(checkpoint, _)| checkpoint))
 }
 
 /// The checkpoint that a reader would resume from.
@@ -163,82 +170,3 @@ async fn in_other_spellings(store: &Store, source: &Source, partition: &str) -> 
     }
     Ok(None)
 }
-
-/// One reader's hold on the checkpoint of one hub partition.
-#[derive(Clone)]
-pub struct Holder {
-    source: Source,
-    partition: String,
-    claim: Claim,
-    expected: Precondition,
-}
-
-impl Holder {
-    pub fn new(source: Source, partition: &str, claim: Claim) -> Self {
-        Self { source, partition: partition.to_owned(), claim, expected: Precondition::Absent }
-    }
-
-    fn name(&self) -> String {
-        format!("{}/checkpoint/{}", self.source.path(), self.partition)
-    }
-
-    /// Writes this reader's epoch, and returns what to resume from. `start` is used if there is no position.
-    pub async fn claim(
-        &mut self,
-        store: &Store,
-        take_over_from: Option<&str>,
-        start: Result<Position, Problem>,
-    ) -> Result<(Position, Notes), Problem> {
-        for _ in 0..CONFLICTS {
-            let found = match self.refresh(store, take_over_from).await? {
-                Some(checkpoint) => Some(checkpoint),
-                None => in_other_spellings(store, &self.source, &self.partition).await?,
-            };
-            let (position, notes) = match found {
-                Some(Checkpoint { position: Some(position), notes, .. }) => (position, notes),
-                _ => (start.clone()?, Notes::default()),
-            };
-            if self.try_write(store, &position, &notes).await? {
-                return Ok((position, notes));
-            }
-        }
-        Err(self.contended())
-    }
-
-    /// Reads the checkpoint again, and fails if it is no longer this reader's to write.
-    pub async fn refresh(
-        &mut self,
-        store: &Store,
-        take_over_from: Option<&str>,
-    ) -> Result<Option<Checkpoint>, Problem> {
-        let (checkpoint, version) = read(store, &self.name()).await?.unzip();
-        checkpoint.iter().try_for_each(|checkpoint| checkpoint.admit(&self.claim, take_over_from))?;
-        self.expected = version.map_or(Precondition::Absent, Precondition::Version);
-        Ok(checkpoint)
-    }
-
-    /// A conflict that is no higher claim comes from our own write whose reply was lost, or from another client.
-    pub async fn write(&mut self, store: &Store, position: &Position, notes: &Notes) -> Result<(), Problem> {
-        for _ in 0..CONFLICTS {
-            if self.try_write(store, position, notes).await? {
-                return Ok(());
-            }
-            self.refresh(store, None).await?;
-        }
-        Err(self.contended())
-    }
-
-    async fn try_write(&mut self, store: &Store, position: &Position, notes: &Notes) -> Result<bool, Problem> {
-        let (metadata, body) = encode(position, notes, &self.claim);
-        let version = store.put(&self.name(), &metadata, &body, &self.expected).await?;
-        Ok(version.map(|version| self.expected = Precondition::Version(version)).is_some())
-    }
-
-    fn contended(&self) -> Problem {
-        Reason::StoreUnreachable
-            .because(format!("something else keeps writing {}; stop other users of the consumer group", self.name()))
-    }
-}
-
-#[cfg(test)]
-mod tests;

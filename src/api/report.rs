@@ -1,0 +1,147 @@
+//! An Activation's status: the worker's report, and what others say of its health.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Activation, EventTimeStatus, FailureCounts, FailureRecord, Grant, Problem, Reason, ReplayReport, is_default,
+};
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ActivationStatus {
+    /// `Ok`, `Stopping`, or the reason of its first problem. The operator writes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: String,
+    /// How many replicas it hosts. The operator writes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u32>,
+    /// The worker's report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+    /// What `penstock report-health` has reported, by property.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub health_reports: BTreeMap<String, HealthReport>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthReport {
+    pub state: HealthState,
+    pub description: String,
+    /// When it stops counting.
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HealthState {
+    Warning,
+    Error,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The generation of the spec that the worker follows.
+    pub observed_generation: i64,
+    /// The worker has let go of everything and is exiting.
+    pub stopped: bool,
+    /// When a handler last began to accept connections.
+    pub listening_since: Option<Timestamp>,
+    pub services: Vec<ServiceReport>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceReport {
+    pub name: String,
+    /// The handler has accepted a connection, and has opened its replicas if it asks to.
+    pub listening: bool,
+    /// Why it has not opened them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+    /// Every hub partition that the worker still holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<ReaderReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls: Option<CallReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTimeStatus>,
+    /// The replays that have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replays: Vec<ReplayReport>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReaderReport {
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// A call has succeeded, or there was nothing to deliver.
+    #[serde(default)]
+    pub settled: bool,
+    /// Why events do not flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Problem>,
+}
+
+impl ReaderReport {
+    /// By something other than its start.
+    pub fn is_stalled(&self) -> bool {
+        self.stall.as_ref().is_some_and(|stall| stall.reason != Reason::Starting)
+    }
+}
+
+/// How one service's calls have gone in one worker since the circuit's last transition.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallReport {
+    pub transition: i64,
+    /// Failures by Unix second.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: FailureCounts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_failures: Vec<FailureRecord>,
+    /// This worker alone saw more failures than the threshold, and has paused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tripped: bool,
+    /// A call succeeded within the circuit's `stalledFor`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub succeeding: bool,
+    /// Calls have failed for `stalledFor`, and none has succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stalled: bool,
+    /// While calls fail: how many events wait, counted up to two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probe: ProbeReport,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeReport {
+    pub succeeded: bool,
+    /// Hub partitions on which every call of the probe failed.
+    pub failed: u32,
+    /// Hub partitions with no backlog.
+    pub idle: u32,
+}
+
+impl Activation {
+    pub fn report(&self) -> Option<&Report> {
+        self.status.as_ref()?.report.as_ref()
+    }
+
+    /// Whether the worker has seen the spec as it is now.
+    pub fn is_followed(&self) -> bool {
+        self.report().map(|report| report.observed_generation) >= self.metadata.generation
+    }
+
+    pub fn report_on(&self, service: &str) -> Option<&ServiceReport> {
+        self.report()?.services.iter().find(|report| report.name == service)
+    }
+}

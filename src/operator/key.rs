@@ -1,0 +1,72 @@
+//! How the operator names objects and groups, and looks them up.
+
+use std::fmt;
+
+use kube::{ResourceExt, api::ObjectMeta};
+
+use crate::api::{Activation, PartitionedService};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self { namespace: meta.namespace.clone().unwrap_or_default(), name: meta.name.clone().unwrap_or_default() }
+    }
+
+    /// Another object in the same namespace.
+    pub fn beside(&self, name: &str) -> Self {
+        Self::new(&self.namespace, name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The services of one application and package, which are placed together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupKey {
+    pub namespace: String,
+    pub application: String,
+    pub package: String,
+}
+
+impl GroupKey {
+    pub fn of_service(service: &PartitionedService) -> Self {
+        let namespace = service.namespace().unwrap_or_default();
+        Self { namespace, application: service.application(), package: service.spec.package_name.clone() }
+    }
+
+    pub fn of_activation(Activation { metadata, spec, .. }: &Activation) -> Self {
+        let namespace = metadata.namespace.clone().unwrap_or_default();
+        Self { namespace, application: spec.application.clone(), package: spec.package_name.clone() }
+    }
+}
+
+impl fmt::Display for GroupKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.namespace, self.application, self.package)
+    }
+}
+
+/// What an object can be looked up by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tag {
+    Group(GroupKey),
+    Package(Key),
+    Circuit(Key),
+    Service(Key),
+    Source(String),
+    /// A namespace and the key of a label.
+    Label(Key),
+}
