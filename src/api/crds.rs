@@ -9,7 +9,10 @@ use super::{Activation, Circuit, Command, PartitionedService, ServicePackage};
 /// Kubernetes' own types, whose nested descriptions would take the CRD past the size that client-side apply allows.
 const DESCRIBED_ELSEWHERE: [&str; 3] = ["volumes", "affinity", "securityContext"];
 
-pub(super) const QUANTITY: &str = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
+/// Quantities that cannot be told by their description.
+const QUANTITIES: [&str; 2] = ["divisor", "sizeLimit"];
+
+pub(super) const QUANTITY: &str = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
 
 pub fn crds() -> Vec<Value> {
     vec![crd::<ServicePackage>(), crd::<PartitionedService>(), crd::<Circuit>(), crd::<Activation>(), crd::<Command>()]
@@ -22,14 +25,10 @@ pub(super) fn crd<K: CustomResourceExt>() -> Value {
 }
 
 fn tidy(schema: &mut Value, strip: bool) {
-    let Some(node) = schema.as_object_mut() else { return };
-    // Without a pattern, a mistake would show only when a pod is refused. Int-or-string would refuse `cpu: 0.5`.
-    if node.get("description").and_then(Value::as_str).is_some_and(|text| text.starts_with("Quantity is")) {
-        node.remove("x-kubernetes-int-or-string");
-        node.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
-        node.insert("pattern".into(), json!(QUANTITY));
-        node.insert("description".into(), json!("A quantity, such as 500m or 128Mi."));
+    if schema["description"].as_str().is_some_and(|text| text.starts_with("Quantity is")) {
+        *schema = quantity();
     }
+    let Some(node) = schema.as_object_mut() else { return };
     if strip {
         node.remove("description");
     }
@@ -43,8 +42,24 @@ fn tidy(schema: &mut Value, strip: bool) {
         }
     }
     for (name, child) in node.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+        if QUANTITIES.contains(&name.as_str()) {
+            *child = quantity();
+        }
         tidy(child, strip || DESCRIBED_ELSEWHERE.contains(&name.as_str()));
     }
+}
+
+/// A number or a string. No type says that, since int-or-string refuses `cpu: 0.5`, so all else is ruled out.
+fn quantity() -> Value {
+    json!({
+        "description": "A quantity, such as 500m or 128Mi.",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "pattern": QUANTITY,
+        "minimum": 0,
+        "maxItems": 0,
+        "maxProperties": 0,
+        "not": {"enum": [true, false, [], {}]},
+    })
 }
 
 pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {

@@ -160,7 +160,7 @@ fn a_resource_is_a_quantity() {
     for good in ["2", "500m", "0.5", "'.5'", "1.5Gi", "'1e3'", "128M"] {
         package(good).unwrap();
     }
-    for bad in ["512MB", "1gi", "'1 Gi'", "Mi", "''"] {
+    for bad in ["512MB", "1gi", "'1 Gi'", "Mi", "''", "-1", "-1Gi"] {
         assert!(package(bad).err().unwrap().contains("limits.cpu: "), "{bad}");
     }
 }

@@ -90,9 +90,18 @@ spec:
                                     description: "Container name: required for volumes, optional for env vars"
                                     type: string
                                   divisor:
-                                    description: Specifies the output format of the exposed resources, defaults to "1"
-                                    nullable: true
-                                    x-kubernetes-int-or-string: true
+                                    description: A quantity, such as 500m or 128Mi.
+                                    maxItems: 0
+                                    maxProperties: 0
+                                    minimum: 0
+                                    not:
+                                      enum:
+                                      - true
+                                      - false
+                                      - []
+                                      - {}
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                    x-kubernetes-preserve-unknown-fields: true
                                   resource:
                                     description: "Required: resource to select"
                                     type: string
@@ -556,14 +565,32 @@ spec:
                         limits:
                           additionalProperties:
                             description: A quantity, such as 500m or 128Mi.
-                            pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                            maxItems: 0
+                            maxProperties: 0
+                            minimum: 0
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                             x-kubernetes-preserve-unknown-fields: true
                           description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                           type: object
                         requests:
                           additionalProperties:
                             description: A quantity, such as 500m or 128Mi.
-                            pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                            maxItems: 0
+                            maxProperties: 0
+                            minimum: 0
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                             x-kubernetes-preserve-unknown-fields: true
                           description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                           type: object
@@ -1547,8 +1574,17 @@ spec:
                                       containerName:
                                         type: string
                                       divisor:
-                                        nullable: true
-                                        x-kubernetes-int-or-string: true
+                                        maxItems: 0
+                                        maxProperties: 0
+                                        minimum: 0
+                                        not:
+                                          enum:
+                                          - true
+                                          - false
+                                          - []
+                                          - {}
+                                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
                                       resource:
                                         type: string
                                     required:
@@ -1564,8 +1600,17 @@ spec:
                             medium:
                               type: string
                             sizeLimit:
-                              nullable: true
-                              x-kubernetes-int-or-string: true
+                              maxItems: 0
+                              maxProperties: 0
+                              minimum: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                                - []
+                                - {}
+                              pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                              x-kubernetes-preserve-unknown-fields: true
                           type: object
                         ephemeral:
                           properties:
@@ -1688,12 +1733,30 @@ spec:
                                       properties:
                                         limits:
                                           additionalProperties:
-                                            pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                            maxItems: 0
+                                            maxProperties: 0
+                                            minimum: 0
+                                            not:
+                                              enum:
+                                              - true
+                                              - false
+                                              - []
+                                              - {}
+                                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                                             x-kubernetes-preserve-unknown-fields: true
                                           type: object
                                         requests:
                                           additionalProperties:
-                                            pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                            maxItems: 0
+                                            maxProperties: 0
+                                            minimum: 0
+                                            not:
+                                              enum:
+                                              - true
+                                              - false
+                                              - []
+                                              - {}
+                                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                                             x-kubernetes-preserve-unknown-fields: true
                                           type: object
                                       type: object
@@ -2005,8 +2068,17 @@ spec:
                                                 containerName:
                                                   type: string
                                                 divisor:
-                                                  nullable: true
-                                                  x-kubernetes-int-or-string: true
+                                                  maxItems: 0
+                                                  maxProperties: 0
+                                                  minimum: 0
+                                                  not:
+                                                    enum:
+                                                    - true
+                                                    - false
+                                                    - []
+                                                    - {}
+                                                  pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                                  x-kubernetes-preserve-unknown-fields: true
                                                 resource:
                                                   type: string
                                               required:
@@ -2217,14 +2289,32 @@ spec:
                       limits:
                         additionalProperties:
                           description: A quantity, such as 500m or 128Mi.
-                          pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          maxItems: 0
+                          maxProperties: 0
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                            - []
+                            - {}
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-preserve-unknown-fields: true
                         description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object
                       requests:
                         additionalProperties:
                           description: A quantity, such as 500m or 128Mi.
-                          pattern: ^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                          maxItems: 0
+                          maxProperties: 0
+                          minimum: 0
+                          not:
+                            enum:
+                            - true
+                            - false
+                            - []
+                            - {}
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
                           x-kubernetes-preserve-unknown-fields: true
                         description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object

@@ -85,6 +85,20 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
         ),
         (code(json!({"name": "penstock"})), "penstock is the worker's name"),
         (code(json!({"resources": {"limits": {"memory": "512MB"}}})), "resources.limits.memory"),
+        (code(json!({"resources": {"limits": {"memory": "-1Gi"}}})), "resources.limits.memory"),
+        (code(json!({"resources": {"limits": {"cpu": -1}}})), "resources.limits.cpu"),
+        (code(json!({"resources": {"limits": {"requests": {"cpu": 1}}}})), "resources.limits.requests"),
+        (code(json!({"resources": {"limits": {"requests": {}}}})), "resources.limits.requests"),
+        (code(json!({"resources": {"limits": {"cpu": [1]}}})), "resources.limits.cpu"),
+        (code(json!({"resources": {"limits": {"cpu": []}}})), "resources.limits.cpu"),
+        (code(json!({"resources": {"limits": {"cpu": true}}})), "resources.limits.cpu"),
+        (
+            merged(
+                code(json!({})),
+                &json!({"spec": {"podTemplate": {"volumes": [{"name": "v", "emptyDir": {"sizeLimit": "512MB"}}]}}}),
+            ),
+            "emptyDir.sizeLimit",
+        ),
         (kind(json!({"port": 19464})), "metrics are on that port"),
         (
             code(json!({"serviceTypes": [{"name": "t", "port": 1}, {"name": "t", "port": 2}]})),
