@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    api::{Autoscaling, HubPartition, Reason, StartAt},
+    api::{Autoscaling, HubPartition, PartitionedService, Problem, Reason, StartAt},
     event::Position,
     upstream::resume::Backlog,
 };
@@ -126,4 +126,34 @@ fn a_time_without_figures_is_no_time_of_idleness() {
     scaler.hold(at(100));
     scaler.step(&rules, 0, at(101));
     assert_eq!(scaler.instances(&rules), 3);
+}
+
+/// The count after each measurement, a minute apart, of a service that had three instances.
+fn tracked(steps: impl IntoIterator<Item = (Result<Standing, Problem>, Circumstances)>) -> Vec<u32> {
+    let spec = json!({"packageName": "p", "autoscaling": rules(0, 8), "checkpoints": {"container": "checkpoints"}});
+    let mut service = PartitionedService::new("s", serde_json::from_value(spec).unwrap());
+    let status = service.status.insert(Default::default());
+    status.scaled_to = Some(3);
+    status.inputs = serde_json::from_value(json!([{"name": "in", "source": "hub", "hubPartitions": ["0"]}])).unwrap();
+    let mut tracker = Tracker::new(&service);
+    let step = |((measured, circumstances), minute): ((Result<Standing, _>, _), i64)| {
+        tracker.record(&service, measured.map(|standing| vec![standing]), circumstances, at(60 * minute));
+        tracker.instances(&service).unwrap()
+    };
+    steps.into_iter().zip(0..).map(step).collect()
+}
+
+#[test]
+fn the_count_stands_while_lag_says_nothing_and_a_stall_or_a_replay_keeps_one_worker() {
+    let idle = standing((9, 0), (9, 0));
+    let quiet =
+        |circumstances: &dyn Fn() -> Circumstances| tracked((0..4).map(|_| (Ok(idle.clone()), circumstances())));
+    assert_eq!(quiet(&Circumstances::default), [3, 0, 0, 0]);
+    assert_eq!(quiet(&|| Circumstances { restrained: true, ..Circumstances::default() }), [3; 4]);
+    assert_eq!(quiet(&|| Circumstances { replaying: true, ..Circumstances::default() }), [3, 2, 1, 1]);
+    assert_eq!(
+        quiet(&|| Circumstances { stalled: [idle.place.clone()].into(), ..Circumstances::default() }),
+        [3, 2, 1, 1]
+    );
+    assert_eq!(tracked((0..4).map(|_| (Err(Reason::HubUnreachable.because("")), Circumstances::default()))), [3; 4]);
 }

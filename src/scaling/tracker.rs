@@ -16,7 +16,7 @@ pub struct Tracker {
 }
 
 /// What bears on the count besides lag.
-#[derive(Default)]
+#[cfg_attr(test, derive(Default))]
 pub struct Circumstances {
     /// Another worker would stall on these too, and without any the stall would have no name.
     pub stalled: BTreeSet<HubPartition>,

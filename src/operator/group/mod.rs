@@ -62,10 +62,27 @@ pub async fn reconcile(world: &World, key: GroupKey) -> Outcome {
     let mut timers = Timers::new(Timestamp::now());
     let group = read::group(world, key, &mut timers);
     let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::new_v4);
-    let refused = carry_out(world, &group, &plan, &mut timers).await?;
-    for (member, refused) in group.members.iter().zip(refused) {
-        let service = &member.service;
-        let status = status::status(&group, member, &plan, refused, timers.now);
+    let mut streaks = world.refusals.lock().remove(&group.key).unwrap_or_default().of(group.edition());
+    let outcome = carry_out(world, &group, &plan, &mut streaks, &mut timers).await;
+    if !streaks.is_empty() {
+        world.refusals.lock().insert(group.key.clone(), streaks);
+    }
+    outcome?;
+    Ok(timers.next.map(clock::instant))
+}
+
+async fn carry_out(
+    world: &World,
+    group: &read::Group,
+    plan: &plan::Plan<'_>,
+    streaks: &mut Streaks,
+    timers: &mut Timers,
+) -> Result<(), kubernetes::Error> {
+    let hosting = streaks.note(None, apply::apply(world, group, plan).await?, timers);
+    for member in &group.members {
+        let addresses = streaks.note(Some(member.name.clone()), apply::addresses(world, group, member).await?, timers);
+        let (service, refused) = (&member.service, status::Refused { hosting: hosting.clone(), addresses });
+        let status = status::status(group, member, plan, refused, timers.now);
         if service.status.as_ref() != Some(&status) {
             let news = status::news(service.status.as_ref(), &status);
             let updated = PartitionedService { status: Some(status), ..(**service).clone() };
@@ -75,32 +92,7 @@ pub async fn reconcile(world: &World, key: GroupKey) -> Outcome {
             }
         }
     }
-    Ok(timers.next.map(clock::instant))
-}
-
-/// Returns, for each member, what the API server refused.
-async fn carry_out(
-    world: &World,
-    group: &read::Group,
-    plan: &plan::Plan<'_>,
-    timers: &mut Timers,
-) -> Result<Vec<status::Refused>, kubernetes::Error> {
-    let (earlier, mut streaks) = (world.refusals.lock().get(&group.key).cloned().unwrap_or_default(), Streaks::new());
-    let mut note = |part: Option<String>, refusals: refusal::Refusals| {
-        let streak = refusals.after(earlier.get(&part).cloned(), timers)?;
-        Some(streaks.entry(part).or_insert(streak).problem.clone())
-    };
-    let (hosting, mut refused) = (note(None, apply::apply(world, group, plan).await?), Vec::new());
-    for member in &group.members {
-        let addresses = note(Some(member.name.clone()), apply::addresses(world, group, member).await?);
-        refused.push(status::Refused { hosting: hosting.clone(), addresses });
-    }
-    if streaks.is_empty() {
-        world.refusals.lock().remove(&group.key);
-    } else {
-        world.refusals.lock().insert(group.key.clone(), streaks);
-    }
-    Ok(refused)
+    Ok(())
 }
 
 /// A service that cannot be read is in no group, so its condition is written here.

@@ -9,6 +9,7 @@ use super::{
     nodes::{self, Nodes},
     observe::Seen,
     pod_view::{PodView, is_running},
+    refusal::Edition,
     resolve::{self, Found, Member},
 };
 use crate::{
@@ -45,6 +46,12 @@ pub struct Group {
 impl Group {
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
+    }
+
+    pub fn edition(&self) -> Edition {
+        let services = self.members.iter().map(|member| &member.service.metadata);
+        let package = self.package.iter().map(|package| &package.metadata);
+        services.chain(package).map(|object| (object.uid.clone(), object.generation)).collect()
     }
 
     /// What keeps a pod from proving itself. Shared pods beyond the number of nodes never fit, and do not count.

@@ -29,57 +29,89 @@ impl Refusals {
             Err(error) => Err(error),
         }
     }
+}
 
-    /// Adds this pass to a streak or ends it, and asks for the next try.
-    pub fn after(self, earlier: Option<Streak>, timers: &mut Timers) -> Option<Streak> {
-        let problem = Reason::WriteRefused.because(format!("{}; remove the cause, and it is tried again", self.0?));
-        let now = timers.now;
+/// A group's refusals from pass to pass.
+#[derive(Default)]
+pub struct Streaks {
+    edition: Edition,
+    /// By service those of its addresses, and under `None` that of all else.
+    parts: BTreeMap<Option<String>, Streak>,
+}
+
+/// The uid and generation of each object that a group is made from.
+pub type Edition = Vec<(Option<String>, Option<i64>)>;
+
+/// Passes in a row that have met a refusal.
+struct Streak {
+    problem: Problem,
+    since: Timestamp,
+    /// When the problem was taken from an error.
+    noted: Timestamp,
+}
+
+impl Streaks {
+    /// An edit may have changed the cause, so it ends them all.
+    pub fn of(self, edition: Edition) -> Self {
+        if edition == self.edition { self } else { Self { edition, parts: BTreeMap::new() } }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Adds this pass to a part's streak or ends it, and asks for the next try. Returns the problem to show.
+    pub fn note(&mut self, part: Option<String>, refusals: Refusals, timers: &mut Timers) -> Option<Problem> {
+        let (earlier, now) = (self.parts.remove(&part), timers.now);
+        let problem = Reason::WriteRefused.because(format!("{}; remove the cause, and it is tried again", refusals.0?));
         let since = earlier.as_ref().map_or(now, |streak| streak.since);
         let age = |time| Duration::try_from(now.duration_since(time)).unwrap_or_default();
         timers.again_in((age(since) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT));
         // A message may differ on each try, as when it has a new object's name. Writing it starts another pass.
-        earlier.filter(|streak| age(streak.noted) < SHORTEST_WAIT).or(Some(Streak { problem, since, noted: now }))
+        let recent = earlier.filter(|streak| age(streak.noted) < SHORTEST_WAIT);
+        let streak = self.parts.entry(part).or_insert(recent.unwrap_or(Streak { problem, since, noted: now }));
+        Some(streak.problem.clone())
     }
-}
-
-/// A group's: by service those of its addresses, and under `None` that of all else.
-pub type Streaks = BTreeMap<Option<String>, Streak>;
-
-/// Passes in a row that have met a refusal.
-#[derive(Clone)]
-pub struct Streak {
-    pub problem: Problem,
-    since: Timestamp,
-    /// When the problem was taken from an error.
-    noted: Timestamp,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Returns the seconds until the next try.
-    fn pass(streak: &mut Option<Streak>, second: i64, refusal: Option<&str>) -> Option<i64> {
+    /// Returns the seconds until the next try, and the message.
+    fn pass(streaks: &mut Streaks, second: i64, refusal: Option<&str>) -> Option<(i64, String)> {
         let mut timers = Timers::new(Timestamp::from_second(second).unwrap());
         let error =
             |why: &str| Error::Refused { what: "write".into(), code: 403, reason: String::new(), message: why.into() };
-        *streak = Refusals(refusal.map(error)).after(streak.take(), &mut timers);
-        timers.next.map(|next| next.as_second() - second)
+        let problem = streaks.note(None, Refusals(refusal.map(error)), &mut timers);
+        assert_eq!(problem.is_some(), timers.next.is_some());
+        Some((timers.next?.as_second() - second, problem?.message))
     }
 
     #[test]
     fn tries_grow_rarer_until_one_works() {
-        let mut streak = None;
-        assert_eq!([0, 40, 400, 86_400].map(|at| pass(&mut streak, at, Some("no")).unwrap()), [10, 10, 100, 300]);
-        assert_eq!([None, Some("no")].map(|refusal| pass(&mut streak, 90_000, refusal)), [None, Some(10)]);
+        let mut streaks = Streaks::default();
+        let mut wait = |second, refusal| pass(&mut streaks, second, refusal).map(|(wait, _)| wait);
+        assert_eq!([0, 40, 400, 86_400].map(|at| wait(at, Some("no")).unwrap()), [10, 10, 100, 300]);
+        assert_eq!([None, Some("no")].map(|refusal| wait(90_000, refusal)), [None, Some(10)]);
     }
 
     #[test]
     fn the_pass_that_a_new_message_starts_keeps_that_message() {
-        let mut streak = None;
+        let mut streaks = Streaks::default();
         for (second, said, shown) in [(0, "first", "first"), (1, "second", "first"), (10, "third", "third")] {
-            pass(&mut streak, second, Some(said));
-            assert!(streak.as_ref().unwrap().problem.message.contains(shown), "at {second}");
+            assert!(pass(&mut streaks, second, Some(said)).unwrap().1.contains(shown), "at {second}");
+        }
+    }
+
+    #[test]
+    fn an_edit_shows_its_own_refusal_at_once_and_is_soon_tried_again() {
+        let mut streaks = Streaks::default();
+        for (second, generation, said, wait) in [(0, 1, "quota", 10), (1200, 1, "quota", 300), (1201, 2, "policy", 10)]
+        {
+            streaks = streaks.of(vec![(None, Some(generation))]);
+            let (next, message) = pass(&mut streaks, second, Some(said)).unwrap();
+            assert!(next == wait && message.contains(said), "at {second}: {next} s, {message}");
         }
     }
 }
