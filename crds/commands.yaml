@@ -24,11 +24,12 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once.
+        description: A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once. A `Replay`, `Purge`, `Skip` or `Rewind` without `generateName` then stays, so that it can be kept in Git; any other is deleted after 5 minutes.
         properties:
           spec:
             properties:
               action:
+                description: What to do.
                 enum:
                 - List
                 - Show

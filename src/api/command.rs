@@ -9,7 +9,9 @@ use super::{HubPartition, InputStatus, StartAt, is_default};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "Command", namespaced, status = "CommandStatus")]
-#[kube(doc = "A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once.")]
+#[kube(doc = "A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once. \
+    A `Replay`, `Purge`, `Skip` or `Rewind` without `generateName` then stays, so that it can be kept in Git; \
+    any other is deleted after 5 minutes.")]
 #[kube(printcolumn(name = "Service", type_ = "string", json_path = ".spec.service"))]
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
@@ -17,6 +19,7 @@ use super::{HubPartition, InputStatus, StartAt, is_default};
 pub struct CommandSpec {
     /// The PartitionedService.
     pub service: String,
+    /// What to do.
     pub action: Action,
     /// The name of one of its inputs.
     pub input: String,

@@ -32,8 +32,8 @@ pub fn reference() -> String {
         let (kind, schema) =
             (text(&crd["spec"]["names"]["kind"]), &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
         page += &format!("\n## {kind}\n\n{}\n", text(&schema["description"]));
-        // Only Penstock writes the others.
-        let parts = ["spec", "status"].into_iter().filter(|_| !["Activation", "Command"].contains(&kind.as_str()));
+        // Only Penstock writes an Activation.
+        let parts = ["spec", "status"].into_iter().filter(|_| kind != "Activation");
         for (part, fields) in parts.filter_map(|part| Some((part, schema["properties"].get(part)?))) {
             page += &format!("\n| In `{part}` | Type | Default | Meaning |\n|---|---|---|---|\n");
             rows(fields, "", &mut page);

@@ -55,7 +55,7 @@ impl Target {
             Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
             Reason::EventUnreadable => format!(
                 "the next event in {hub} is not valid AMQP, as with a list in a property; fix its producer, and \
-                 pass it with penstock rewind --to-sequence"
+                 pass it with penstock rewind SERVICE --partition ID --to-sequence N"
             ),
             _ => return self.unreachable(&detail),
         })
