@@ -126,10 +126,10 @@ fn each_rule_refuses_with_what_to_write_at_apply_and_in_penstock_run() {
     let (site, file) = (Site::new(1), tempfile::NamedTempFile::new().unwrap());
     let cases = invalid(&site);
     for (object, message) in &cases {
-        let refusal =
-            kubectl(&site.namespace, &["apply", "--dry-run=server", "-f", "-"], &object.to_string()).unwrap_err();
+        let text = object.to_string();
+        let refusal = kubectl(&site.namespace, &["apply", "--dry-run=server", "-f", "-"], &text).expect_err(&text);
         assert!(refusal.contains(message), "{message}: {refusal}");
-        std::fs::write(&file, object.to_string()).unwrap();
+        std::fs::write(&file, &text).unwrap();
         let refusal = attempt(penstock().args(["run", "-f"]).arg(file.path()), "").unwrap_err();
         assert!(refusal.contains(message), "penstock run: {message}: {refusal}");
     }

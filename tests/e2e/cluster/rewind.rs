@@ -85,7 +85,7 @@ fn a_command_from_git_is_kept_and_a_second_pass_changes_nothing() {
     assert_eq!(answer("back")["moves"], json!([{"hubPartition": "0", "from": 2, "to": 0}]));
     // As when the operator dies before it has stored the answer.
     set_finished("back", Value::Null);
-    assert_eq!(answer("back")["moves"], json!([{"hubPartition": "0", "from": null, "to": 0}]));
+    assert_eq!(answer("back")["moves"], json!([{"hubPartition": "0", "to": 0}]));
 
     answer("look");
     ["back", "look"].into_iter().for_each(|name| set_finished(name, json!("2020-01-01T00:00:00Z")));

@@ -62,6 +62,9 @@ pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(what: &str, wanted: U, look: 
 /// As a JSON merge patch does.
 pub fn merged(mut base: Value, patch: &Value) -> Value {
     let Some(fields) = patch.as_object() else { return patch.clone() };
+    if !base.is_object() {
+        base = json!({});
+    }
     for (name, value) in fields {
         base[name] = merged(base[name].take(), value);
     }
