@@ -36,6 +36,14 @@ spec:
         properties:
           spec:
             properties:
+              failureRatio:
+                description: "The failures must also be at least this share of the events that failed or were handled within `window`, such as\n`20%`. By default any share will do."
+                maxLength: 16
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a percentage from 0% to 100%, such as 20% or 0.25%
+                  rule: string(self).matches('^(0|100%|[0-9]{1,2}([.][0-9]{1,2})?%)$')
               failureThreshold:
                 default: 100
                 description: The circuit opens on more than this many failures within `window`, summed over all instances.
@@ -177,7 +185,7 @@ spec:
                 properties:
                   after:
                     default: 30s
-                    description: The wait before the first probe. It doubles after each probe that fails.
+                    description: "The wait before the first probe. It doubles after each probe that fails, and whenever the circuit opens again\nwithin `maxAfter` of recovering."
                     maxLength: 32
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
@@ -200,11 +208,29 @@ spec:
                     - Automatic
                     - Manual
                     type: string
+                  probeDeadline:
+                    description: "A probe that has had no result for this long has failed. By default it is 10 minutes and twice the service's\n`delivery.timeout`; once calls are failing, twice that time-out for each hub partition."
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration from 1s to 1d
+                      rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 86400.0 : duration(self) >= duration('1s') && duration(self) <= duration('24h')"
                 type: object
               stalledFor:
                 default: 1m
                 description: "The circuit also opens when, for this long, a service's calls have failed, none has succeeded and more than\none event waits."
                 maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration from 1s to 1d
+                  rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 86400.0 : duration(self) >= duration('1s') && duration(self) <= duration('24h')"
+              unavailableFor:
+                description: "The circuit also opens when every call of a service has been answered 503 for this long. By default it never\ndoes."
+                maxLength: 32
+                nullable: true
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
                 x-kubernetes-validations:
@@ -259,6 +285,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              earlierDoublings:
+                description: How often the wait before a probe had doubled in the openings that came just before this one.
+                format: int64
+                minimum: 0.0
+                type: integer
               failedProbes:
                 description: Probes that have failed since it opened.
                 format: int64
@@ -354,6 +385,7 @@ spec:
                       - Created
                       - TooManyFailures
                       - Stalled
+                      - Unavailable
                       - OpenedByHand
                       - Probing
                       - ProbeFailed
@@ -388,6 +420,7 @@ spec:
                 - Created
                 - TooManyFailures
                 - Stalled
+                - Unavailable
                 - OpenedByHand
                 - Probing
                 - ProbeFailed
@@ -442,6 +475,13 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      type: object
+                    handled:
+                      additionalProperties:
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      description: "With a `failureRatio`: the events that were handled."
                       type: object
                     service:
                       type: string

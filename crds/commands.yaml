@@ -76,6 +76,9 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              untilSuccess:
+                description: "For `Skip`: the workers dead-letter that event and each one after it that fails, until one succeeds."
+                type: boolean
             required:
             - action
             - input

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sends orders through the example, breaks its database, and shows the circuit open and close.
+# Sends orders through the example, breaks its database, shows the circuit open and close, and then a dead letter.
 #
 #   KEEP=1                      leave everything running; `make down` stops it
 #   DEMO=kind|cluster|process   where to run; by default the first that this machine can do
@@ -23,7 +23,7 @@ if [[ -z ${DEMO:-} ]]; then
 fi
 [[ -f scripts/demo/$DEMO.sh && $DEMO != pods ]] || die "DEMO must be kind, cluster or process"
 
-# Each defines: set_up, send, tell, counts, show_running, show_open, show_closed and how_to_look.
+# Each defines: set_up, send, tell, counts, show_running, show_open, show_closed, show_dead_letter and how_to_look.
 # shellcheck source=scripts/demo/process.sh
 source "scripts/demo/$DEMO.sh"
 
@@ -57,7 +57,13 @@ tell mend
 show_closed
 (until_true 120 "the orders to be handled" all_handled) || true
 
-step "What the handler's database has counted"
+step "Sending one order that always fails, and 1,000 more. Their successes show that it is poison, not an outage"
+echo '{"customer": "c0", "n": 0, "poison": true}' | send --hub orders --key-field /customer
+send_orders 1000
+show_dead_letter
+(until_true 120 "the orders to be handled" all_handled) || true
+
+step "What the handler's database has counted of the good orders"
 lost=$((sent - $(count handled)))
 disordered=$(count out_of_order)
 printf '    %-14s%6d\n' sent $sent handled "$(count handled)" lost $lost "out of order" "$disordered" repeated "$(count repeated)"

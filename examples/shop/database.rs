@@ -1,7 +1,7 @@
 //! The handler's downstream: a ledger of orders, each `{"customer": ..., "n": ...}` with `n` rising per customer.
 //!
-//! `POST /break` makes it fail, `POST /mend` ends that, and `GET /counts` tells what it has taken. It refuses an
-//! order that has `"poison": true`.
+//! `POST /break` makes it fail, `POST /mend` ends that, and `GET /counts` tells what it has taken. An order that
+//! has `"poison": true` fails as any does while it is broken.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -51,8 +51,13 @@ pub fn routes() -> Router {
         .route("/events", post(record))
         .route("/break", post(async |ledger: Shared| ledger.lock().broken = true))
         .route("/mend", post(async |ledger: Shared| ledger.lock().broken = false))
+        .route("/health", get(health))
         .route("/counts", get(async |ledger: Shared| Json(ledger.lock().counts.clone())))
         .with_state(Arc::default())
+}
+
+async fn health(ledger: Shared) -> StatusCode {
+    if ledger.lock().broken { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
 }
 
 async fn record(ledger: Shared, Json(events): Json<Vec<Event>>) -> Result<(), (StatusCode, &'static str)> {
@@ -61,7 +66,7 @@ async fn record(ledger: Shared, Json(events): Json<Vec<Event>>) -> Result<(), (S
         return Err((StatusCode::INTERNAL_SERVER_ERROR, "the database is down"));
     }
     if events.iter().any(|event| event.data.poison) {
-        return Err((StatusCode::BAD_REQUEST, "the order is poison"));
+        return Err((StatusCode::INTERNAL_SERVER_ERROR, "the order is poison"));
     }
     for Event { data: Order { customer, n, .. } } in events {
         let known = orders.entry(customer).or_default();

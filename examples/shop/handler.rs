@@ -27,12 +27,22 @@ pub fn routes(url: String) -> Router {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     let downstream = Downstream { url, client: Client::builder(TokioExecutor::new()).build(connector) };
-    Router::new().route("/", get(identity)).route("/{*path}", post(pass_on)).with_state(Arc::new(downstream))
+    Router::new()
+        .route("/", get(identity))
+        .route("/health", get(health))
+        .route("/{*path}", post(pass_on))
+        .with_state(Arc::new(downstream))
 }
 
 /// What this process has been told about itself.
 async fn identity() -> Json<BTreeMap<String, String>> {
     Json(env::vars().filter(|(name, _)| name.starts_with("Fabric_") || name == "HOSTNAME").collect())
+}
+
+/// Penstock asks this after a failure, to tell an outage from a bad event.
+async fn health(State(downstream): State<Arc<Downstream>>) -> StatusCode {
+    let Ok(url) = format!("{}/health", downstream.url).parse() else { return StatusCode::INTERNAL_SERVER_ERROR };
+    downstream.client.get(url).await.map_or(StatusCode::BAD_GATEWAY, |answer| answer.status())
 }
 
 async fn pass_on(State(downstream): State<Arc<Downstream>>, uri: Uri, body: Bytes) -> Response {

@@ -10,7 +10,7 @@ spec:
       env:
         - {name: DOWNSTREAM, value: "http://database:8080"}
       serviceTypes:
-        - {name: OrderHandler, port: 8080, path: /events}
+        - {name: OrderHandler, port: 8080, path: /events, healthPath: /health}
 ---
 apiVersion: penstock.dev/v1alpha1
 kind: PartitionedService

@@ -45,6 +45,9 @@ show_closed() {
   show get pods -l penstock.dev/package=orders
 }
 
+dead_letters() { kubectl logs -l penstock.dev/package=orders --tail=-1 | grep dead-lettered; }
+show_dead_letter() { until_true 120 "the dead letter" dead_letters && dead_letters; }
+
 how_to_look() {
   echo "    export KUBECONFIG=$KUBECONFIG PATH=$PENSTOCK_CACHE/bin${BIN:+:$BIN}:\$PATH"
   echo "    kubectl get penstock"

@@ -26,4 +26,5 @@ set_up() {
 show_running() { logs "reading"; }
 show_open() { logs "circuit is Open"; }
 show_closed() { logs "circuit is Closed"; }
+show_dead_letter() { logs "dead-lettered"; }
 how_to_look() { echo "    tail -f $STAGE/run.log"; }

@@ -8,7 +8,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Notice, Notices, Span, all_defaults, is_default, millis, number};
+use super::{Notice, Notices, Percent, Span, all_defaults, is_default, millis, number};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "Circuit", namespaced)]
@@ -25,6 +25,11 @@ pub struct CircuitSpec {
     #[x_kube(validation = Rule::new("self >= 0 && self <= 10000").message("write a number from 0 to 10000"))]
     #[serde(default = "number::<100>")]
     pub failure_threshold: i32,
+    /// The failures must also be at least this share of the events that failed or were handled within `window`, such as
+    /// `20%`. By default any share will do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Percent::rule())]
+    pub failure_ratio: Option<Percent>,
     /// The rolling window in which failures are counted.
     #[x_kube(validation = Span::between("1s", "1h"))]
     #[serde(default = "millis::<30_000>")]
@@ -34,12 +39,23 @@ pub struct CircuitSpec {
     #[x_kube(validation = Span::between("1s", "1d"))]
     #[serde(default = "millis::<60_000>")]
     pub stalled_for: Span,
+    /// The circuit also opens when every call of a service has been answered 503 for this long. By default it never
+    /// does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Span::between("1s", "1d"))]
+    pub unavailable_for: Option<Span>,
     /// How an open circuit closes.
     #[serde(default)]
     pub recovery: Recovery,
     /// Who is told of each transition, besides the Kubernetes Event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notices: Option<Notices>,
+}
+
+impl CircuitSpec {
+    pub fn has_ratio(&self) -> bool {
+        self.failure_ratio.is_some_and(|ratio| !ratio.is_zero())
+    }
 }
 
 impl Default for CircuitSpec {
@@ -54,7 +70,8 @@ pub struct Recovery {
     /// `Automatic`: probe with real events after a wait. `Manual`: stay open until someone closes it.
     #[serde(default)]
     pub mode: RecoveryMode,
-    /// The wait before the first probe. It doubles after each probe that fails.
+    /// The wait before the first probe. It doubles after each probe that fails, and whenever the circuit opens again
+    /// within `maxAfter` of recovering.
     #[x_kube(validation = Span::between("1s", "1d"))]
     #[serde(default = "millis::<30_000>")]
     pub after: Span,
@@ -62,6 +79,11 @@ pub struct Recovery {
     #[x_kube(validation = Span::between("1s", "1d"))]
     #[serde(default = "millis::<600_000>")]
     pub max_after: Span,
+    /// A probe that has had no result for this long has failed. By default it is 10 minutes and twice the service's
+    /// `delivery.timeout`; once calls are failing, twice that time-out for each hub partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Span::between("1s", "1d"))]
+    pub probe_deadline: Option<Span>,
 }
 
 impl Default for Recovery {
@@ -91,6 +113,7 @@ pub enum CircuitReason {
     Created,
     TooManyFailures,
     Stalled,
+    Unavailable,
     OpenedByHand,
     Probing,
     ProbeFailed,
@@ -133,6 +156,9 @@ pub struct CircuitStatus {
     /// Probes that have failed since it opened.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_probes: u32,
+    /// How often the wait before a probe had doubled in the openings that came just before this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_doublings: u32,
     /// The package revision of each service at the last transition. A new one is probed at once.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub revisions: BTreeMap<String, String>,
@@ -156,7 +182,7 @@ pub struct Opening {
     pub message: String,
 }
 
-/// Failures by Unix second.
+/// Events by Unix second.
 pub type FailureCounts = BTreeMap<Second, u32>;
 
 /// A Unix second as an object key, which is always a string.
@@ -178,12 +204,15 @@ impl From<Second> for String {
     }
 }
 
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WindowEntry {
     pub service: String,
     pub activation: String,
     pub failures: FailureCounts,
+    /// With a `failureRatio`: the events that were handled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handled: FailureCounts,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -34,6 +34,9 @@ pub struct CommandSpec {
     /// For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence_number: Option<i64>,
+    /// For `Skip`: the workers dead-letter that event and each one after it that fails, until one succeeds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until_success: bool,
     /// For `Rewind`, in place of a sequence number: `Earliest`, `Latest` or a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<StartAt>,

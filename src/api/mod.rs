@@ -9,11 +9,13 @@ mod command;
 mod crds;
 mod duration;
 mod event_time;
+mod health;
 pub mod names;
 mod notices;
 mod outside;
 mod package;
 mod partitions;
+mod percent;
 mod problem;
 mod processing;
 mod protocol;
@@ -30,10 +32,12 @@ pub use command::*;
 pub use crds::crds;
 pub use duration::Span;
 pub use event_time::*;
+pub use health::HealthCheck;
 pub use notices::*;
 pub use outside::*;
 pub use package::*;
 pub use partitions::*;
+pub use percent::Percent;
 pub use problem::*;
 pub use processing::*;
 pub use protocol::*;
@@ -43,7 +47,7 @@ pub use scaling::*;
 pub use service::*;
 pub use validate::{Fault, stray, unknown_fields, violations};
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, Problem, Protocol, Reason, is_default};
+use super::{Dialect, HealthCheck, Problem, Protocol, Reason, is_default};
 
 /// The name of the container that Penstock adds to a pod.
 pub const WORKER_CONTAINER: &str = "penstock";
@@ -116,10 +116,19 @@ pub struct ServiceType {
     #[schemars(length(max = 1024))]
     #[x_kube(validation = url_path())]
     pub lifecycle_path: Option<String>,
+    /// Asked with a GET after an event has failed. While it does not answer 2xx, the failure is taken for an outage and
+    /// leads to no dead letter. By default it is the container's HTTP readiness probe; `""` asks nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    #[x_kube(validation = Rule::new(format!("self == '' || self.matches('{URL_PATH}')"))
+        .message("write a URL path that starts with a slash, such as /health"))]
+    pub health_path: Option<String>,
 }
 
+const URL_PATH: &str = "^/[-A-Za-z0-9._~!$&()*+,;=:@%/?]*$";
+
 fn url_path() -> kube::core::Rule {
-    kube::core::Rule::new("self.matches('^/[-A-Za-z0-9._~!$&()*+,;=:@%/?]*$')")
+    kube::core::Rule::new(format!("self.matches('{URL_PATH}')"))
         .message("write a URL path that starts with a slash, such as /events")
 }
 
@@ -173,6 +182,8 @@ pub struct Endpoint {
     pub dialect: Dialect,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifecycle_path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<HealthCheck>,
 }
 
 impl ServicePackageSpec {
@@ -188,6 +199,7 @@ impl ServicePackageSpec {
             path: kind.path.clone(),
             dialect: kind.dialect.clone(),
             lifecycle_path: kind.lifecycle_path.clone(),
+            health: HealthCheck::of(code, kind),
         };
         self.code_packages.iter().flat_map(|code| code.service_types.iter().map(move |kind| of(code, kind))).collect()
     }

@@ -50,6 +50,7 @@ pub enum Reason {
     HandlerNotListening,
     HandlerBusy,
     HandlerFailing,
+    TooManySuspects,
     HandlerCrashed,
     Blocked,
     DeadLetterFailed,

@@ -103,6 +103,9 @@ pub struct CallReport {
     /// Failures by Unix second.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failures: FailureCounts,
+    /// With a `failureRatio`: handled events by Unix second.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handled: FailureCounts,
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_failures: Vec<FailureRecord>,
     /// This worker alone saw more failures than the threshold, and has paused.
@@ -117,6 +120,12 @@ pub struct CallReport {
     /// While calls fail: how many events wait, counted up to two.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiting: u32,
+    /// Every call has been answered 503 for the circuit's `unavailableFor`. This is the first such answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unavailable: Option<String>,
+    /// Within that time a call has ended in some other way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub available: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub probe: ProbeReport,
 }
@@ -129,6 +138,9 @@ pub struct ProbeReport {
     pub failed: u32,
     /// Hub partitions with no backlog.
     pub idle: u32,
+    /// What a person can do, where no probe will get past the failing events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
 }
 
 impl Activation {

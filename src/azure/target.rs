@@ -53,10 +53,9 @@ impl Target {
             }
             Reason::Fenced => format!("{hub} has a reader with a higher epoch; stop other users of the consumer group"),
             Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
-            Reason::EventUnreadable => format!(
-                "the next event in {hub} is not valid AMQP, as with a list in a property; fix its producer, and \
-                 pass it with penstock rewind SERVICE --partition ID --to-sequence N"
-            ),
+            Reason::EventUnreadable => {
+                format!("the next event in {hub} is not valid AMQP, as with a list in a property; fix its producer")
+            }
             _ => return self.unreachable(&detail),
         })
     }

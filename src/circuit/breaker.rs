@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Evidence, machine, window};
+use super::{
+    Evidence, Hosted, machine,
+    tally::{Probe, Tally},
+};
 use crate::{
-    api::{
-        CallReport, CircuitState, CircuitStatus, CircuitView, FailureCounts, FailureRecord, HubPartition, ProbeReport,
-        Second,
-    },
-    delivery::ProbeEnd,
+    api::{CallReport, CircuitState, CircuitStatus, CircuitView, FailureRecord, HubPartition, Problem},
+    delivery::{Outcome, ProbeEnd},
 };
 
 /// How many events the first probe may have rejected, per hub partition, before it counts as failed.
@@ -22,24 +22,8 @@ const FIRST_ALLOWANCE: u32 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Run,
-    /// The change at the first success ends the other readers' rounds, which would otherwise convict good events.
-    Probe {
-        allowance: u32,
-        succeeded: bool,
-    },
+    Probe { allowance: u32 },
     Pause,
-}
-
-#[derive(Default)]
-struct Tally {
-    hub_partitions: usize,
-    failures: FailureCounts,
-    last_failures: Vec<FailureRecord>,
-    last_success: Option<Timestamp>,
-    failing_since: Option<Timestamp>,
-    waiting: BTreeMap<HubPartition, usize>,
-    probe_succeeded: bool,
-    probe_ends: BTreeMap<HubPartition, ProbeEnd>,
 }
 
 pub struct Breaker {
@@ -48,6 +32,8 @@ pub struct Breaker {
     /// There is no operator, and this breaker sees every replica.
     alone: bool,
     tallies: BTreeMap<String, Tally>,
+    /// When `local` may next change with nothing new recorded.
+    next_step: Option<Timestamp>,
 }
 
 impl Breaker {
@@ -58,13 +44,13 @@ impl Breaker {
             failed_probes: view.failed_probes,
             ..CircuitStatus::default()
         };
-        Self { view, local, alone, tallies: BTreeMap::new() }
+        Self { view, local, alone, tallies: BTreeMap::new(), next_step: None }
     }
 
-    /// Takes the operator's word, and the services hosted here with their numbers of hub partitions.
-    pub fn follow(&mut self, view: &CircuitView, services: &BTreeMap<String, usize>, now: Timestamp) {
+    /// Takes the operator's word, and the services hosted here.
+    pub fn follow(&mut self, view: &CircuitView, services: &BTreeMap<String, Hosted>, now: Timestamp) {
         // The operator's probe waits to hear from every hub partition, those granted late included.
-        let same_load = self.tallies.values().map(|tally| &tally.hub_partitions).eq(services.values());
+        let same_load = self.tallies.values().map(|tally| &tally.hosted).eq(services.values());
         let probe_again =
             view.state == CircuitState::HalfOpen && self.local.state == CircuitState::Closed && !same_load;
         if view.transition != self.view.transition || probe_again {
@@ -72,8 +58,8 @@ impl Breaker {
         }
         self.view.clone_from(view);
         self.tallies.retain(|name, _| services.contains_key(name));
-        for (name, count) in services {
-            self.tallies.entry(name.clone()).or_default().hub_partitions = *count;
+        for (name, hosted) in services {
+            self.tallies.entry(name.clone()).or_default().hosted = *hosted;
         }
         if view.state == CircuitState::HalfOpen {
             self.local.opened_by = services.keys().cloned().collect();
@@ -91,89 +77,92 @@ impl Breaker {
         &self.local
     }
 
-    pub fn mode(&self, service: &str) -> Mode {
+    pub fn mode(&self) -> Mode {
         match self.local.state {
             CircuitState::Closed => Mode::Run,
             CircuitState::Open => Mode::Pause,
-            CircuitState::HalfOpen => Mode::Probe {
-                allowance: FIRST_ALLOWANCE << self.local.failed_probes.min(6),
-                succeeded: self.tallies.get(service).is_some_and(|tally| tally.probe_succeeded),
-            },
+            CircuitState::HalfOpen => Mode::Probe { allowance: FIRST_ALLOWANCE << self.local.failed_probes.min(6) },
         }
     }
 
-    pub fn record_call(&mut self, service: &str, succeeded: bool, now: Timestamp) {
+    pub fn record_call(&mut self, service: &str, outcome: &Outcome, events: usize, now: Timestamp) {
         let Some(tally) = self.tallies.get_mut(service) else { return };
-        if succeeded {
-            (tally.last_success, tally.failing_since) = (Some(now), None);
-            tally.probe_succeeded |= self.local.state == CircuitState::HalfOpen;
-        } else {
-            tally.failing_since.get_or_insert(now);
-        }
+        tally.record_call(&self.view.spec, outcome, events, now);
+        tally.probe.succeeded |= *outcome == Outcome::Done && self.local.state == CircuitState::HalfOpen;
     }
 
     pub fn record_failure(&mut self, failure: FailureRecord) {
-        let Some(tally) = self.tallies.get_mut(&failure.service) else { return };
-        window::expire(&mut tally.failures, self.view.spec.window.get(), failure.time);
-        *tally.failures.entry(Second(failure.time.as_second())).or_default() += 1;
-        window::keep_latest(&mut tally.last_failures, [failure]);
+        if let Some(tally) = self.tallies.get_mut(&failure.service) {
+            tally.record_failure(&self.view.spec, failure);
+        }
     }
 
     pub fn record_waiting(&mut self, service: &str, hub_partition: &HubPartition, events: usize) {
         if let Some(tally) = self.tallies.get_mut(service) {
-            tally.waiting.insert(hub_partition.clone(), events);
-            if tally.waiting.values().all(|events| *events == 0) {
-                tally.failing_since = None;
-            }
+            tally.record_waiting(hub_partition, events);
         }
     }
 
+    fn probe(&mut self, service: &str) -> Option<&mut Probe> {
+        let is_probing = self.local.state == CircuitState::HalfOpen;
+        self.tallies.get_mut(service).filter(|_| is_probing).map(|tally| &mut tally.probe)
+    }
+
     pub fn record_probe(&mut self, service: &str, hub_partition: &HubPartition, end: Option<ProbeEnd>) {
-        if let Some(tally) = self.tallies.get_mut(service).filter(|_| self.local.state == CircuitState::HalfOpen) {
-            match end {
-                Some(end) => tally.probe_ends.insert(hub_partition.clone(), end),
-                None => tally.probe_ends.remove(hub_partition),
-            };
+        match (self.probe(service), end) {
+            (Some(probe), Some(end)) => _ = probe.ends.insert(hub_partition.clone(), end),
+            (Some(probe), None) => _ = probe.ends.remove(hub_partition),
+            (None, _) => {}
+        }
+    }
+
+    /// So that a probe which fails, or has no result, can say why.
+    pub fn record_stall(&mut self, service: &str, hub_partition: &HubPartition, stall: Option<&Problem>) {
+        match (self.probe(service), stall) {
+            (Some(probe), Some(stall)) => _ = probe.stalls.insert(hub_partition.clone(), stall.clone()),
+            (Some(probe), None) => _ = probe.stalls.remove(hub_partition),
+            (None, _) => {}
         }
     }
 
     pub fn report(&self, service: &str, now: Timestamp) -> Option<CallReport> {
-        let tally = self.tallies.get(service)?;
-        let over = |since: Timestamp| since + self.view.spec.stalled_for.get() <= now;
-        let ended = |how| tally.probe_ends.values().filter(|end| **end == how).count() as u32;
         Some(CallReport {
             transition: self.view.transition,
-            failures: tally.failures.clone(),
-            last_failures: tally.last_failures.clone(),
             tripped: self.view.state == CircuitState::Closed && self.local.opened_by.iter().any(|name| name == service),
-            succeeding: tally.last_success.is_some_and(|time| !over(time)),
-            stalled: tally.failing_since.is_some_and(over),
-            waiting: tally.failing_since.map_or(0, |_| tally.waiting.values().sum::<usize>().min(2) as u32),
-            probe: ProbeReport {
-                succeeded: tally.probe_succeeded,
-                failed: ended(ProbeEnd::Failed),
-                idle: ended(ProbeEnd::NoBacklog),
-            },
+            ..self.tallies.get(service)?.report(&self.view.spec, now)
         })
+    }
+
+    /// What this worker may act on by itself.
+    fn own_view(&self, service: &str, now: Timestamp) -> CallReport {
+        let mut report =
+            CallReport { transition: self.local.transition, ..self.report(service, now).unwrap_or_default() };
+        // Only one who sees every replica can tell that no call has succeeded, or what share of them has.
+        if !self.alone {
+            (report.stalled, report.unavailable) = (false, None);
+            if self.view.spec.has_ratio() {
+                report.failures.clear();
+            }
+        }
+        report
     }
 
     /// Applies the rules to what has been recorded. Returns whether the state changed.
     pub fn advance(&mut self, now: Timestamp) -> bool {
-        let own_view = |name: &String| {
-            let report = self.report(name, now).unwrap_or_default();
-            // Only one who sees every replica can tell that no call has succeeded.
-            CallReport { transition: self.local.transition, stalled: report.stalled && self.alone, ..report }
-        };
-        let reports: Vec<_> = self.tallies.keys().map(own_view).collect();
+        self.tallies.values_mut().for_each(|tally| tally.refresh_handled(&self.view.spec, now));
+        let reports: Vec<_> = self.tallies.keys().map(|service| self.own_view(service, now)).collect();
         let evidence: Vec<_> = (self.tallies.iter().zip(&reports))
             .map(|((service, tally), report)| Evidence {
                 service,
                 revision: String::new(),
-                hub_partitions: tally.hub_partitions,
+                hub_partitions: tally.hosted.hub_partitions,
+                call_timeout: tally.hosted.call_timeout,
+                obstacle: tally.probe.stalls.values().next().map(ToString::to_string),
                 reports: vec![("", report)],
             })
             .collect();
         let next = machine::step(&self.view.spec, &self.local, &evidence, now);
+        self.next_step = machine::next_wake(&self.view.spec, &next, &evidence);
         if next.state == CircuitState::Closed && self.patient_until().is_some_and(|time| now < time) {
             return false;
         }
@@ -181,10 +170,9 @@ impl Breaker {
         self.local = next;
         if changed && self.local.state != CircuitState::Open {
             for tally in self.tallies.values_mut() {
-                tally.failures.clear();
-                tally.failing_since = None;
+                tally.forget_failures();
                 if self.local.state == CircuitState::HalfOpen {
-                    (tally.probe_succeeded, tally.probe_ends) = (false, BTreeMap::new());
+                    tally.probe = Probe::default();
                 }
             }
         }
@@ -199,9 +187,8 @@ impl Breaker {
 
     /// The next time after `now` at which the mode or a report may change by itself.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
-        let timers = self.tallies.values().flat_map(|tally| [tally.last_success, tally.failing_since]).flatten();
-        (timers.map(|since| since + self.view.spec.stalled_for.get()))
-            .chain(self.local.next_probe)
+        (self.tallies.values().flat_map(|tally| tally.timers(&self.view.spec)))
+            .chain(self.next_step)
             .chain(self.patient_until())
             .filter(|time| *time > now)
             .min()

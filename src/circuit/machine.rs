@@ -6,17 +6,24 @@ use jiff::Timestamp;
 
 use super::window;
 use crate::api::{
-    CallReport, CircuitAction, CircuitReason, CircuitRequest, CircuitSpec, CircuitState, CircuitStatus, Opening,
-    RecoveryMode, one_line,
+    CallReport, CircuitAction, CircuitReason, CircuitRequest, CircuitSpec, CircuitState, CircuitStatus, FailureCounts,
+    Opening, RecoveryMode, Span, WindowEntry, one_line,
 };
 
+/// What a probe has by default, beside the time for its calls: enough to add a node and pull an image.
+const TIME_TO_START: Duration = Duration::from_secs(600);
+
 /// What is known of one service that names the circuit.
+#[derive(Default)]
 pub struct Evidence<'a> {
     pub service: &'a str,
     /// The revision of its package.
     pub revision: String,
     /// How many hub partitions a probe has to hear from. Zero for a service that is not meant to run.
     pub hub_partitions: usize,
+    pub call_timeout: Duration,
+    /// What holds it up, if anything but the circuit does.
+    pub obstacle: Option<String>,
     /// By activation.
     pub reports: Vec<(&'a str, &'a CallReport)>,
 }
@@ -31,6 +38,21 @@ impl Evidence<'_> {
         reports.clone().any(|report| report.stalled)
             && !reports.clone().any(|report| report.succeeding)
             && reports.map(|report| u64::from(report.waiting)).sum::<u64>() > 1
+    }
+
+    /// What it answers, if every call has been answered 503 for long enough.
+    fn unavailability(&self, transition: i64) -> Option<&str> {
+        let mut reports = self.current(transition);
+        let is_available = reports.clone().any(|report| report.available);
+        reports.find_map(|report| report.unavailable.as_deref()).filter(|_| !is_available)
+    }
+
+    /// Hub partitions take turns in a probe. Once calls are being made, each gets the time for two, or a probe of many
+    /// would never get past their oldest events.
+    fn probe_deadline(&self, spec: &CircuitSpec, transition: i64) -> Duration {
+        let is_calling = self.current(transition).any(|report| report.waiting > 0);
+        let calls = if is_calling { 2 * self.hub_partitions.max(1) as u32 } else { 2 };
+        spec.recovery.probe_deadline.map_or(TIME_TO_START + calls * self.call_timeout, Span::get)
     }
 
     /// Whether its probe has succeeded, once that is known. No backlog is as good as a success.
@@ -78,13 +100,29 @@ pub fn has_counted(
 }
 
 /// When the status may next change without a new report.
-pub fn next_wake(spec: &CircuitSpec, status: &CircuitStatus) -> Option<Timestamp> {
-    if status.state != CircuitState::Closed {
-        return status.next_probe;
-    }
-    // Expiry cannot open the circuit, so one tidying when the window has emptied is enough.
-    let newest = status.window.iter().filter_map(|entry| entry.failures.keys().next_back()).max()?;
-    Timestamp::from_second(newest.0.saturating_add(1)).ok()?.checked_add(spec.window.get()).ok()
+pub fn next_wake(spec: &CircuitSpec, status: &CircuitStatus, services: &[Evidence<'_>]) -> Option<Timestamp> {
+    let seconds = |of: fn(&WindowEntry) -> &FailureCounts| status.window.iter().flat_map(move |it| of(it).keys());
+    let second = match status.state {
+        CircuitState::Open => return status.next_probe,
+        CircuitState::HalfOpen => {
+            let awaited = openers(status, services).filter(|service| service.probe(status.transition).is_none());
+            return status
+                .since?
+                .checked_add(awaited.map(|service| service.probe_deadline(spec, status.transition)).min()?)
+                .ok();
+        }
+        // Only the ratio keeps it closed, and that rises as handled events leave the window.
+        CircuitState::Closed if window::failures(&status.window) > spec.failure_threshold.unsigned_abs().into() => {
+            seconds(|entry| &entry.handled).min()?
+        }
+        // Otherwise expiry cannot open it, so one tidying when the window has emptied is enough.
+        CircuitState::Closed => seconds(|entry| &entry.failures).max()?,
+    };
+    Timestamp::from_second(second.0.saturating_add(1)).ok()?.checked_add(spec.window.get()).ok()
+}
+
+fn openers<'a>(status: &'a CircuitStatus, services: &'a [Evidence<'a>]) -> impl Iterator<Item = &'a Evidence<'a>> {
+    services.iter().filter(|service| status.opened_by.iter().any(|name| name == service.service))
 }
 
 fn next_probe(spec: &CircuitSpec, status: &CircuitStatus) -> Option<Timestamp> {
@@ -92,7 +130,8 @@ fn next_probe(spec: &CircuitSpec, status: &CircuitStatus) -> Option<Timestamp> {
         && spec.recovery.mode == RecoveryMode::Automatic
         && status.reason != CircuitReason::OpenedByHand;
     let (first, longest) = (spec.recovery.after.get(), spec.recovery.max_after.get());
-    let wait: Duration = first.saturating_mul(1 << status.failed_probes.min(30)).min(longest.max(first));
+    let doublings = status.failed_probes.saturating_add(status.earlier_doublings);
+    let wait: Duration = first.saturating_mul(1 << doublings.min(30)).min(longest.max(first));
     status.since.filter(|_| waits)?.checked_add(wait).ok()
 }
 
@@ -116,7 +155,8 @@ impl Machine<'_> {
         }
         if state == CircuitState::Closed {
             status.opening = None;
-            status.failed_probes = 0;
+            let doublings = status.earlier_doublings.saturating_add(std::mem::take(&mut status.failed_probes));
+            status.earlier_doublings = if reason == CircuitReason::Recovered { doublings } else { 0 };
             status.opened_by.clear();
             status.window.clear();
             status.revisions.clear();
@@ -155,36 +195,48 @@ impl Machine<'_> {
         let entries = &mut self.status.window;
         for service in self.services {
             for (activation, report) in service.reports.iter().filter(|(_, report)| report.transition == transition) {
-                window::merge(entries, service.service, activation, &report.failures);
+                window::merge(entries, service.service, activation, report);
             }
         }
-        entries.iter_mut().for_each(|entry| window::expire(&mut entry.failures, spec.window.get(), self.now));
-        entries.retain(|entry| !entry.failures.is_empty());
+        window::tidy(entries, spec.window.get(), self.now);
 
         let names = |test: &dyn Fn(&Evidence<'_>) -> bool| -> Vec<String> {
             self.services.iter().filter(|service| test(service)).map(|service| service.service.to_owned()).collect()
         };
         let tripped = |service: &Evidence<'_>| service.current(transition).any(|report| report.tripped);
         let stalled = names(&|service| service.is_stalled(transition));
-        let (total, threshold) = (window::total(entries), spec.failure_threshold.unsigned_abs().into());
-        if total > threshold || self.services.iter().any(tripped) {
-            let culprits = names(&|s| tripped(s) || entries.iter().any(|entry| entry.service == s.service));
-            let count = if total > threshold { format!("{total} failures") } else { "failures".to_owned() };
-            let what = format!("{count} within {} passed the threshold of {threshold}", spec.window);
-            self.open(CircuitReason::TooManyFailures, culprits, &what);
+        let unavailable = names(&|service| service.unavailability(transition).is_some());
+        let (total, threshold) = (window::failures(entries), spec.failure_threshold.unsigned_abs().into());
+        let (ratio, events) = (spec.failure_ratio.unwrap_or_default(), total + window::handled(entries));
+        let too_many = total > threshold && ratio.is_reached_by(total, events);
+        if too_many || self.services.iter().any(tripped) {
+            let has_failures = |name| entries.iter().any(|entry| entry.service == name && !entry.failures.is_empty());
+            let culprits = names(&|service| tripped(service) || has_failures(service.service.to_owned()));
+            let count = if too_many { format!("{total} failures") } else { "failures".to_owned() };
+            let share =
+                if too_many && spec.has_ratio() { format!(" and {ratio} of {events} events") } else { "".into() };
+            let what = format!("{count} within {} passed the threshold of {threshold}{share}", spec.window);
+            self.open(CircuitReason::TooManyFailures, culprits, &what, &self.last_error());
         } else if !stalled.is_empty() {
-            self.open(CircuitReason::Stalled, stalled, &format!("every call has failed for {}", spec.stalled_for));
+            let what = format!("every call has failed for {}", spec.stalled_for);
+            self.open(CircuitReason::Stalled, stalled, &what, &self.last_error());
+        } else if let Some(span) = spec.unavailable_for.filter(|_| !unavailable.is_empty()) {
+            let answer =
+                self.services.iter().find_map(|service| service.unavailability(transition)).unwrap_or_default();
+            let what = format!("every call has been answered 503 for {span}");
+            self.open(CircuitReason::Unavailable, unavailable, &what, &format!(" ({answer})"));
         }
     }
 
-    fn open(&mut self, reason: CircuitReason, services: Vec<String>, what: &str) {
-        let message = format!("{what} in {}{}", services.join(", "), self.last_error());
-        self.status.opened_by = services;
+    /// A success may have been that of an event which needs no downstream, so a relapse waits longer than before.
+    fn open(&mut self, reason: CircuitReason, services: Vec<String>, what: &str, ending: &str) {
+        let status = &mut self.status;
+        let is_soon = status.since.is_some_and(|since| self.now < since + self.spec.recovery.max_after.get());
+        let is_relapse = is_soon && status.reason == CircuitReason::Recovered;
+        status.earlier_doublings = if is_relapse { status.earlier_doublings.saturating_add(1) } else { 0 };
+        let message = format!("{what} in {}{ending}", services.join(", "));
+        status.opened_by = services;
         self.enter(CircuitState::Open, reason, message);
-    }
-
-    fn openers(&self) -> impl Iterator<Item = &Evidence<'_>> + Clone {
-        self.services.iter().filter(|service| self.status.opened_by.iter().any(|name| name == service.service))
     }
 
     fn while_open(&mut self) {
@@ -200,13 +252,39 @@ impl Machine<'_> {
     fn while_half_open(&mut self) {
         self.gather_last_failures();
         let transition = self.status.transition;
-        let failed = self.openers().find(|service| service.probe(transition) == Some(false));
-        if let Some(service) = failed {
-            let message = format!("the probe failed in {}{}", service.service, self.last_error());
+        let failed = openers(&self.status, self.services).find_map(|service| self.probe_failure(service));
+        if let Some(message) = failed {
             self.status.failed_probes = self.status.failed_probes.saturating_add(1);
             self.enter(CircuitState::Open, CircuitReason::ProbeFailed, message);
-        } else if self.openers().all(|service| service.probe(transition) == Some(true)) {
+        } else if openers(&self.status, self.services).all(|service| service.probe(transition) == Some(true)) {
             self.enter(CircuitState::Closed, CircuitReason::Recovered, "the probe met no failure".to_owned());
+        }
+    }
+
+    /// The circuit's message, if the service's probe has failed.
+    fn probe_failure(&self, service: &Evidence<'_>) -> Option<String> {
+        let (name, transition) = (service.service, self.status.transition);
+        let deadline = service.probe_deadline(self.spec, transition);
+        let remedy = service.current(transition).find_map(|report| report.probe.remedy.as_ref());
+        match (service.probe(transition), service.unavailability(transition), remedy) {
+            (Some(true), ..) => None,
+            (Some(false), _, Some(remedy)) => Some(format!("the probe failed in {name}: {remedy}")),
+            (Some(false), ..) => Some(format!("the probe failed in {name}{}", self.last_error())),
+            (None, Some(answer), _) => {
+                Some(format!("the probe failed in {name}: every call is answered 503 ({answer})"))
+            }
+            (None, None, _) if self.now >= self.status.since? + deadline => {
+                let why = match (&service.obstacle, service.current(transition).next()) {
+                    (Some(obstacle), _) => obstacle,
+                    (None, Some(_)) => "its calls have not ended",
+                    (None, None) => "no worker has started",
+                };
+                Some(format!(
+                    "the probe had no result in {name} within {}: {why}",
+                    Span::millis(deadline.as_millis() as u64)
+                ))
+            }
+            (None, None, _) => None,
         }
     }
 }

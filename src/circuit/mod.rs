@@ -3,9 +3,11 @@
 mod breaker;
 mod machine;
 pub mod outbox;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod window;
 
 pub use breaker::{Breaker, Mode};
 pub use machine::{Evidence, has_counted, next_wake, step};
+pub use tally::Hosted;

@@ -22,14 +22,18 @@ pub struct Args {
     /// Read a hub in Azure with checkpoints in the folder, pushing out other readers of the consumer group
     #[arg(long)]
     take_consumer_group: bool,
+    /// Where a failing event holds up a hub partition, dead-letter events until one succeeds
+    #[arg(long)]
+    skip_until_success: bool,
     /// Serve /metrics here
     #[arg(long, value_name = "ADDRESS")]
     metrics_listen: Option<SocketAddr>,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
-    let Args { files, state, hub_listen, hub_partitions, take_consumer_group, metrics_listen } = args;
+    let Args { files, state, hub_listen, hub_partitions, take_consumer_group, skip_until_success, metrics_listen } =
+        args;
     let stand_ins =
         local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into(), take_consumer_group };
-    Ok(local::run(&files, stand_ins, metrics_listen, super::shutdown()?).await?)
+    Ok(local::run(&files, stand_ins, skip_until_success, metrics_listen, super::shutdown()?).await?)
 }

@@ -17,6 +17,9 @@ pub struct Args {
     /// Which hub partition, if several are held up
     #[arg(long, value_name = "ID")]
     partition: Option<String>,
+    /// Dead-letter each failing event after it too, until one succeeds
+    #[arg(long)]
+    until_success: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -51,7 +54,17 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
             return Err(Error::Usage(format!("choose one with --input and --partition:\n  {}", lines.join("\n  "))));
         }
     };
-    args.consent.ask(&format!("Dead-letter {} and go on without it?", describe(only)), &mailbox.interrupt).await?;
+    let event = describe(only);
+    let (question, report) = match args.until_success {
+        true => (
+            format!(
+                "Dead-letter {event} and each after it that fails, until one succeeds? In an outage that is all of them."
+            ),
+            format!("the workers dead-letter from {event} on; under an open circuit they begin at its next probe"),
+        ),
+        false => (format!("Dead-letter {event} and go on without it?"), format!("dead-lettered {event}")),
+    };
+    args.consent.ask(&question, &mailbox.interrupt).await?;
     let (hub_partition, sequence_number) = (Some(head.hub_partition.clone()), Some(head.sequence_number));
     mailbox
         .ask(CommandSpec {
@@ -59,8 +72,9 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
             input: input.clone(),
             hub_partition,
             sequence_number,
+            until_success: args.until_success,
             ..CommandSpec::default()
         })
         .await?;
-    say(format!("dead-lettered {}", describe(only)))
+    say(report)
 }

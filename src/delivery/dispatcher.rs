@@ -3,27 +3,31 @@
 //! An event's `part` says which of them it is from.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 
 use super::{
-    Call, CallError, Cause, Condemned, Failure, Notes, Outcome,
-    lane::{Context, Lane},
+    Call, CallEnd, CallError, Cause, Condemned, Failure, Notes, Outcome,
+    batch_limit::BatchLimit,
+    entry::{Entry, Tick},
+    flakiness::Flakiness,
+    lane::{Context, Effects, Lane, Success},
+    lanes::Lanes,
     ledger::{Ledger, Resume},
+    split::Split,
+    stall,
 };
 use crate::{
-    api::{Delivery, EventTime, Ordering, Problem},
+    api::{Delivery, EventTime, Ordering, Problem, Reason},
     event::{Event, Position},
     eventtime::{Fate, Orderer, Rule, Spill},
 };
 
 const PROBE_REST: Duration = Duration::from_secs(60);
 const DEFAULT_CONCURRENCY: usize = 16;
-/// More than this would only take memory. A round gets more, because it must see past a run of poison.
-const READ_AHEAD_BYTES: u64 = 4 << 20;
 
 /// How the probe of a half-open circuit ended on one hub partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,15 +41,16 @@ pub struct Dispatcher {
     ledgers: Vec<Ledger>,
     /// With event time, it holds events on their way to the lanes.
     pub orderer: Option<Orderer>,
-    lanes: Vec<Lane>,
-    /// For each key with events in a lane: that lane, and how many.
-    keys: HashMap<String, (usize, usize)>,
-    /// The key of each of those events, by part and sequence number.
-    key_of: HashMap<(usize, i64), String>,
+    lanes: Lanes,
     condemned: VecDeque<Condemned>,
-    /// The events in the lanes and among the condemned, and the bytes of their bodies.
-    waiting: usize,
-    bytes: usize,
+    batch_limit: BatchLimit,
+    flakiness: Flakiness,
+    tick: Tick,
+    /// The place of the last event to come to the lanes.
+    place: u64,
+    last_succeeded: bool,
+    /// Someone has asked for events to be dead-lettered until one succeeds.
+    skipping: bool,
     probe: Option<Probe>,
 }
 
@@ -58,27 +63,29 @@ struct Probe {
 }
 
 impl Dispatcher {
-    /// Resumes from a checkpoint. A probe sends single events, and stops once a round has failed or `probe` events
-    /// have been rejected.
+    /// Resumes from a checkpoint. A probe sends one event at a time, and stops once a round has failed or `probe`
+    /// events have been rejected.
     pub fn new(rules: &Delivery, parts: Vec<Resume>, probe: Option<u32>) -> Self {
         let mut rules = rules.clone();
         if probe.is_some() {
-            (rules.max_batch_size, rules.ordering) = (1, Ordering::Partition);
+            (rules.max_batch_size, rules.max_concurrency) = (1, Some(1));
         }
         let lanes = match rules.ordering {
             Ordering::Partition => 1,
             Ordering::Key => rules.max_concurrency.map_or(DEFAULT_CONCURRENCY, |count| count.max(1) as usize),
         };
         Self {
+            batch_limit: BatchLimit::new(&rules),
             rules,
+            flakiness: parts.iter().map(|part| part.notes.flakiness).fold(Flakiness::default(), Flakiness::or),
+            skipping: parts.iter().any(|part| part.notes.skipping),
             ledgers: parts.into_iter().map(Ledger::new).collect(),
             orderer: None,
-            lanes: std::iter::repeat_with(Lane::default).take(lanes).collect(),
-            keys: HashMap::new(),
-            key_of: HashMap::new(),
+            lanes: Lanes::new(lanes),
             condemned: VecDeque::new(),
-            waiting: 0,
-            bytes: 0,
+            tick: 0,
+            place: 0,
+            last_succeeded: false,
             probe: probe.map(|allowance| Probe { allowance, left: allowance, resumes: None }),
         }
     }
@@ -109,20 +116,44 @@ impl Dispatcher {
         self.ledgers.iter().all(Ledger::caught_up)
     }
 
+    fn context(&self, now: Instant) -> Context {
+        let census = self.lanes.census(&self.rules);
+        Context {
+            rules: self.rules.clone(),
+            now,
+            tick: self.tick,
+            batch_limit: if self.skipping { 1 } else { self.batch_limit.get() },
+            strikes_needed: self.flakiness.strikes_needed(self.rules.retry.max_attempts.unsigned_abs()),
+            last_succeeded: self.last_succeeded,
+            caught_up: self.caught_up(),
+            full: !self.lanes.have_room(&census, &self.rules),
+            unpassed: census.unpassed,
+            lone: census.events() == 1,
+            others_flow: census.others_flow,
+            failing_lanes: census.failing_lanes,
+            crowded: census.is_crowded(&self.rules),
+            probing: self.probe.is_some(),
+            skipping: self.skipping,
+        }
+    }
+
     /// Nothing can be delivered now. Held events wait for the watermark, not for the handler.
     pub fn is_idle(&self) -> bool {
-        self.waiting == 0 && self.caught_up()
+        self.condemned.is_empty() && self.lanes.all.iter().all(|lane| lane.queue.is_empty()) && self.caught_up()
     }
 
     /// It has nothing left but suspects, which only a later event could judge.
     pub fn holds_only_suspects(&self) -> bool {
-        let stuck = |lane: &Lane| lane.queue.is_empty() || lane.wants_witness(&self.rules) && !lane.is_calling();
-        self.condemned.is_empty() && self.lanes.iter().all(stuck)
+        let stuck = |lane: &Lane| lane.queue.is_empty() || lane.has_tried_all(&self.rules) && !lane.is_calling();
+        self.condemned.is_empty() && self.lanes.all.iter().all(stuck)
     }
 
     /// For when it holds only suspects, no later event will come, and the hub no longer has them.
     pub fn abandon(&mut self, part: usize) {
-        self.condemned.extend(self.lanes.iter_mut().flat_map(|lane| lane.abandon(part)));
+        let of_part = |entry: &Entry| entry.event.part == part && !entry.ahead;
+        let given_up = self.lanes.all.iter_mut().flat_map(|lane| lane.extract(of_part));
+        let condemned = given_up.map(|entry| (entry, Cause::Abandoned)).collect();
+        self.apply(Effects { condemned, ..Effects::default() });
     }
 
     /// For when the hub has lost what came next in that part. Returns whether any of its events are still held.
@@ -132,25 +163,19 @@ impl Dispatcher {
         self.orderer.as_ref().is_some_and(|orderer| orderer.holds(part))
     }
 
+    /// How many events may be waiting for an outage to end. Suspects that a success has passed are not.
     pub fn waiting(&self) -> usize {
-        self.waiting
+        if self.skipping { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.len() }
     }
 
     /// Whether it would take another event of that part now.
     pub fn wants(&self, part: usize) -> bool {
-        self.room() > 0 && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(part))
+        self.has_room() && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(part))
     }
 
-    /// How many more events the lanes would take, bytes allowing.
-    fn room(&self) -> usize {
-        let reach: usize = self.lanes.iter().map(Lane::reach).sum();
-        let budget = self.rules.max_buffered_bytes;
-        let limit = if reach > 0 { budget / 4 } else { READ_AHEAD_BYTES.min(budget / 8) };
-        if self.bytes as u64 >= limit && self.waiting() > 1 {
-            return 0;
-        }
-        let per_lane = (2 * self.rules.max_batch_size.unsigned_abs() as usize).max(32);
-        (self.lanes.len() * per_lane + reach).saturating_sub(self.waiting())
+    /// No call is made while a dead letter waits, so nothing is gained by reading on.
+    fn has_room(&self) -> bool {
+        self.condemned.is_empty() && self.lanes.have_room(&self.lanes.census(&self.rules), &self.rules)
     }
 
     pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
@@ -182,7 +207,6 @@ impl Dispatcher {
 
     /// The event never reaches the handler.
     fn refuse(&mut self, event: Box<Event>, cause: Cause, message: String) {
-        (self.waiting, self.bytes) = (self.waiting + 1, self.bytes + event.body.len());
         let error = Some(CallError { status: None, message });
         self.condemned.push_back(Condemned { event: event.into(), cause, attempts: 0, error });
     }
@@ -190,7 +214,7 @@ impl Dispatcher {
     /// Moves the events whose turn has come into the lanes, as far as there is room.
     fn release(&mut self, now: Instant) {
         while self.orderer.is_some()
-            && self.room() > 0
+            && self.has_room()
             && let Some(event) = self.orderer.as_mut().and_then(Orderer::pop)
         {
             self.enqueue(event, now);
@@ -198,63 +222,116 @@ impl Dispatcher {
     }
 
     fn enqueue(&mut self, event: Box<Event>, now: Instant) {
-        let (part, mut lane) = (event.part, 0);
-        if self.lanes.len() > 1 {
-            let key = event.key(self.ledgers[part].key.as_ref());
-            lane = self.lane_for(&key);
-            self.key_of.insert((part, event.sequence), key);
+        let ledger = &mut self.ledgers[event.part];
+        let key = (self.rules.ordering == Ordering::Key).then(|| event.key(ledger.key.as_ref()));
+        self.place += 1;
+        let (entry, split) = (ledger.entry(event, key, self.place), ledger.restored.part.take());
+        let is_ahead = entry.ahead;
+        let index = self.lanes.push(entry, &self.rules, now);
+        let lane = &mut self.lanes.all[index];
+        if let Some(size) = split.filter(|size| *size > 0 && lane.queue.len() == 1) {
+            lane.split = Split::starting_with(size);
         }
-        (self.waiting, self.bytes) = (self.waiting + 1, self.bytes + event.body.len());
-        let (ledger, lane) = (&mut self.ledgers[part], &mut self.lanes[lane]);
-        lane.parts.extend(ledger.restored.part.take().filter(|size| *size > 0 && lane.queue.is_empty()));
-        lane.push(ledger.entry(event), &self.rules, now);
-    }
-
-    /// A key keeps its lane while it has unfinished events. A new one goes where it waits least, unless a lane needs
-    /// an untried event to judge its suspects.
-    fn lane_for(&mut self, key: &str) -> usize {
-        if let Some((lane, count)) = self.keys.get_mut(key) {
-            *count += 1;
-            return *lane;
+        if is_ahead {
+            self.settle(now);
         }
-        let cost = |lane: &Lane| {
-            let stuck = lane.queue.front().is_some_and(|head| head.failed);
-            (!lane.wants_witness(&self.rules), stuck, lane.queue.len())
-        };
-        let lane = (0..self.lanes.len()).min_by_key(|index| cost(&self.lanes[*index])).unwrap_or(0);
-        self.keys.insert(key.to_owned(), (lane, 1));
-        lane
     }
 
     /// The calls to make now. There are none while a dead letter waits to be written.
     pub fn next_calls(&mut self, now: Instant) -> Vec<Call> {
-        if !self.condemned.is_empty() || self.probe.as_ref().and_then(|probe| probe.resumes) > Some(now) {
+        self.orderer.iter_mut().for_each(|orderer| orderer.try_spill_again(now));
+        self.release(now);
+        self.skipping &= !self.is_idle();
+        let resumes = self.probe.as_ref().and_then(|probe| probe.resumes);
+        if !self.condemned.is_empty() || resumes > Some(now) {
             return Vec::new();
         }
-        let call = |(lane, state): (usize, &mut Lane)| {
-            state.next_call(&self.rules, now).map(|(events, alone)| Call { lane, events, alone })
-        };
-        self.lanes.iter_mut().enumerate().filter_map(call).collect()
+        self.tick += 1;
+        let context = self.context(now);
+        let mut calls = self.lanes.next_calls(&context);
+        if context.probing && self.lanes.are_exhausted(!context.caught_up && !context.full) {
+            self.rest_probe(now);
+        }
+        if context.crowded {
+            // The end of a round makes room for the events that judge it.
+            self.release(now);
+            calls.extend(self.lanes.next_calls(&context));
+        }
+        calls
+    }
+
+    fn rest_probe(&mut self, now: Instant) {
+        if let Some(probe) = &mut self.probe {
+            (probe.left, probe.resumes) = (probe.allowance, Some(now + PROBE_REST));
+            self.lanes.begin_probe_again();
+        }
     }
 
     /// The lane's call was never made.
     pub fn withdraw(&mut self, lane: usize) {
-        self.lanes[lane].withdraw();
+        self.lanes.all[lane].withdraw();
     }
 
-    pub fn finish(&mut self, lane: usize, outcome: Outcome, now: Instant) -> Option<Failure> {
-        let context = Context { rules: &self.rules, now, caught_up: self.caught_up(), full: self.room() == 0 };
-        let effects = self.lanes[lane].finish(outcome, context);
-        if let Some(probe) = self.probe.as_mut().filter(|_| effects.done.is_empty()) {
+    pub fn finish(&mut self, index: usize, end: CallEnd, now: Instant) -> Option<Failure> {
+        self.tick += 1;
+        let (context, lane) = (self.context(now), &mut self.lanes.all[index]);
+        match end.outcome {
+            Outcome::Done => self.batch_limit.succeeded(lane.call_size(), end.took),
+            Outcome::TimedOut(_) => self.batch_limit.was_too_much(lane.call_size()),
+            Outcome::Lost(_) if lane.call_is_alone() => self.batch_limit.was_too_much(lane.call_size()),
+            _ => {}
+        }
+        self.last_succeeded = end.outcome.verdict().unwrap_or(self.last_succeeded);
+
+        let mut effects = lane.finish(end, &context);
+        match effects.success {
+            Some(success) => self.on_success(index, &success, &context),
+            None => self.lanes.isolate(index, &context),
+        }
+        if let Some(probe) = self.probe.as_mut().filter(|_| !self.skipping) {
             probe.left = probe.left.saturating_sub(effects.condemned.len() as u32);
-            if effects.exhausted || probe.left == 0 {
-                (probe.left, probe.resumes) = (probe.allowance, Some(now + PROBE_REST));
+            if probe.left == 0 {
+                self.rest_probe(now);
             }
         }
-        effects.done.iter().for_each(|event| self.forget(event));
-        self.condemned.extend(effects.condemned);
+        let failure = effects.failure.take();
+        self.apply(effects);
+        self.settle(now);
         self.release(now);
-        effects.failure
+        failure
+    }
+
+    fn on_success(&mut self, index: usize, success: &Success, context: &Context) {
+        self.flakiness.record_success(success.had_failed);
+        let others = self.lanes.all.iter_mut().enumerate().filter(|(other, _)| *other != index);
+        others.for_each(|(_, lane)| lane.hear_of(success, context));
+        if success.was_suspect {
+            let same_order = self.rules.ordering == Ordering::Partition;
+            self.ledgers.iter_mut().for_each(|ledger| ledger.suspect_succeeded(same_order));
+        }
+        self.skipping &= self.lanes.all.iter().any(|lane| lane.is_failing() || lane.isolated && !lane.queue.is_empty());
+    }
+
+    fn settle(&mut self, now: Instant) {
+        if self.lanes.all.iter().all(|lane| lane.tried().next().is_none()) {
+            return;
+        }
+        let (context, mut effects) = (self.context(now), Effects::default());
+        for lane in &mut self.lanes.all {
+            lane.settle(self.condemned.is_empty(), &context, &mut effects);
+        }
+        self.apply(effects);
+    }
+
+    fn apply(&mut self, Effects { done, condemned, .. }: Effects) {
+        for entry in done {
+            self.lanes.forget(&entry);
+            self.close(&entry.event);
+        }
+        for (entry, cause) in condemned {
+            self.lanes.forget(&entry);
+            self.condemned.push_back(entry.condemn(cause));
+        }
     }
 
     pub fn next_dead_letter(&self) -> Option<&Condemned> {
@@ -264,22 +341,10 @@ impl Dispatcher {
     /// The next dead letter is stored durably.
     pub fn buried(&mut self, now: Instant) {
         if let Some(condemned) = self.condemned.pop_front() {
-            self.forget(&condemned.event);
+            self.close(&condemned.event);
         }
+        self.settle(now);
         self.release(now);
-    }
-
-    fn forget(&mut self, event: &Event) {
-        (self.waiting, self.bytes) = (self.waiting - 1, self.bytes - event.body.len());
-        self.close(event);
-        if let Some(key) = self.key_of.remove(&(event.part, event.sequence))
-            && let Some((_, count)) = self.keys.get_mut(&key)
-        {
-            *count -= 1;
-            if *count == 0 {
-                self.keys.remove(&key);
-            }
-        }
     }
 
     /// The checkpoint may pass the event.
@@ -289,39 +354,48 @@ impl Dispatcher {
     }
 
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
-        let rest = self.probe.as_ref().and_then(|probe| probe.resumes).filter(|time| *time > now);
-        self.lanes.iter().filter_map(|lane| lane.next_wake(now)).chain(rest).min()
+        let rest = self.probe.as_ref().and_then(|probe| probe.resumes);
+        let spill = self.orderer.as_ref().and_then(Orderer::next_spill_try);
+        let pauses = self.lanes.all.iter().filter_map(|lane| lane.pause.next_wake(now));
+        pauses.chain(rest).chain(spill).filter(|time| *time > now).min()
     }
 
-    /// The stall of the oldest event that has one, and that event's part.
+    /// The stall of the oldest event that has one, and that event's part. A crash comes first: it holds up every lane.
     pub fn stall(&self, now: Instant) -> Option<(usize, Problem)> {
-        let stalled = |lane: &Lane| {
-            let head = &lane.queue.front()?.event;
-            Some((head.sequence, (head.part, lane.stall(&self.rules, now)?)))
+        let context = self.context(now);
+        let rank = |lane: &Lane| {
+            let reason = stall::reason(lane, &context)?;
+            Some((reason != Reason::HandlerCrashed, lane.queue.front()?.place))
         };
-        let oldest = self.lanes.iter().filter_map(stalled).min_by_key(|(sequence, _)| *sequence);
-        oldest.map(|(_, stall)| stall).or_else(|| Some((0, self.orderer.as_ref()?.stall()?)))
+        let stalled = self.lanes.all.iter().filter_map(|lane| Some((rank(lane)?, lane)));
+        let Some((_, lane)) = stalled.min_by_key(|(rank, _)| *rank) else {
+            return Some((0, self.orderer.as_ref()?.stall()?));
+        };
+        let part = lane.queue.front()?.event.part;
+        Some((part, stall::describe(lane, &context, &self.ledgers[part].remedies)?))
     }
 
     pub fn probe_end(&self) -> Option<ProbeEnd> {
         match self.probe.as_ref()?.resumes {
             _ if self.is_idle() => Some(ProbeEnd::NoBacklog),
+            Some(_) if self.waiting() == 0 && self.caught_up() => Some(ProbeEnd::NoBacklog),
             Some(_) if self.condemned.is_empty() => Some(ProbeEnd::Failed),
             _ => None,
         }
     }
 
     pub fn checkpoint(&self, part: usize) -> (Position, Notes) {
-        let entries =
-            self.lanes.iter().flat_map(|lane| lane.queue.iter().enumerate().map(|(at, entry)| (entry, at == 0)));
+        let lanes = &self.lanes.all;
+        let entries = lanes.iter().flat_map(|lane| lane.queue.iter().enumerate().map(|(at, entry)| (entry, at == 0)));
         let (position, mut notes) =
             self.ledgers[part].checkpoint(entries.filter(|(entry, _)| entry.event.part == part));
-        let splitting = self.lanes.iter().filter_map(|lane| Some((&lane.queue.front()?.event, *lane.parts.last()?)));
+        let splitting = lanes.iter().filter_map(|lane| Some((&lane.queue.front()?.event, lane.split.next_size()?)));
         let oldest = splitting.filter(|(head, _)| head.part == part).min_by_key(|(head, _)| head.sequence);
         notes.part = oldest.map(|(_, size)| size).or(notes.part);
         for Condemned { event, .. } in self.condemned.iter().filter(|c| c.event.part == part && c.attempts > 0) {
             notes.failed.insert(event.sequence..=event.sequence);
         }
+        (notes.flakiness, notes.skipping) = (self.flakiness, self.skipping);
         notes.time = self.orderer.as_ref().map(|orderer| orderer.save(part, position.sequence));
         (position, notes)
     }

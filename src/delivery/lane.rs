@@ -1,169 +1,250 @@
-//! One ordered queue with one call at a time: splitting, retries, suspects and rounds.
+//! One ordered queue with one call at a time: what it sends next, and what the end of a call does to it.
 
 use std::{
     collections::VecDeque,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{CallError, Cause, Condemned, Failure, Outcome};
-use crate::{
-    api::{Delivery, OnFailure, Problem, Reason},
-    event::Event,
+use super::{
+    CallEnd, CallError, Cause, Failure, Outcome,
+    entry::{Crash, Entry, SuspectFailure, Tick},
+    pause::Pause,
+    round::{End, Extent, Round},
+    split::Split,
 };
+use crate::api::{Delivery, OnFailure};
 
 /// A batch stops growing at this many body bytes, which common HTTP servers still accept.
 const MAX_BATCH_BYTES: usize = 1 << 20;
-/// The furthest that a round reaches past the oldest suspect, and so the longest run of poison that it gets through.
-pub const MAX_REACH: usize = 1024;
-const LONE_SUSPECT_LIMIT: Duration = Duration::from_secs(3600);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
-const MAX_CONNECT_WAIT: Duration = Duration::from_millis(500);
-const SHORT_PAUSE: Duration = Duration::from_secs(2);
-/// A shorter wait for the handler is ordinary back-pressure, not a stall.
-const BUSY_IS_A_STALL_AFTER: Duration = Duration::from_secs(2);
-
-pub struct Entry {
-    pub event: Arc<Event>,
-    /// Failed single calls since the lane last recovered.
-    pub attempts: u32,
-    /// Failed single calls in all.
-    pub calls: u32,
-    /// It has been counted as a failure.
-    pub failed: bool,
-    pub fragile: bool,
-    pub error: Option<CallError>,
-}
-
-impl Entry {
-    fn condemn(self, cause: Cause) -> Condemned {
-        Condemned { event: self.event, cause, attempts: self.calls, error: self.error }
-    }
-}
-
-/// One pass over the suspects and some way beyond, one call per event.
-struct Round {
-    /// The index of the event to call. All before it have failed in this round.
-    cursor: usize,
-    last: usize,
-    /// Every event called so far had failed before this round.
-    among_suspects: bool,
-}
-
-struct Wait {
-    since: Instant,
-    count: u32,
-    /// `None` if the handler is not listening.
-    answer: Option<CallError>,
-}
-
-/// What the end of a call changed.
-#[derive(Default)]
-pub struct Effects {
-    pub done: Vec<Arc<Event>>,
-    pub condemned: Vec<Condemned>,
-    pub failure: Option<Failure>,
-    /// Everything that could be tried has failed.
-    pub exhausted: bool,
-}
+/// The longest back-off of an event that kills the handler, while no other event has come that could judge it.
+const KILLER_BACKOFF: Duration = Duration::from_secs(300);
 
 /// What a lane is told of its surroundings.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub rules: &'a Delivery,
+pub struct Context {
+    pub rules: Delivery,
     pub now: Instant,
+    pub tick: Tick,
+    pub batch_limit: usize,
+    pub strikes_needed: u32,
+    /// The last call to end, in any lane, succeeded.
+    pub last_succeeded: bool,
     /// The hub has nothing that has not been read.
     pub caught_up: bool,
     /// No more events can be held.
     pub full: bool,
+    /// How many events wait, in all lanes, that no success has passed.
+    pub unpassed: usize,
+    /// Only one event waits, in all lanes.
+    pub lone: bool,
+    /// Some lane has events, and is not failing.
+    pub others_flow: bool,
+    pub failing_lanes: usize,
+    /// Failing keys' events take most of the memory that they may.
+    pub crowded: bool,
+    pub probing: bool,
+    /// Someone has asked for events to be dead-lettered until one succeeds.
+    pub skipping: bool,
+}
+
+/// A call that succeeded.
+#[derive(Clone, Copy)]
+pub struct Success {
+    pub began: Tick,
+    /// The place of its last event.
+    pub place: u64,
+    /// Its events had failed, and so that was chance or an outage.
+    pub had_failed: bool,
+    /// A suspect has succeeded, and what went ahead of it comes again.
+    pub was_suspect: bool,
+}
+
+/// What has changed in a lane.
+#[derive(Default)]
+pub struct Effects {
+    pub done: Vec<Entry>,
+    pub condemned: Vec<(Entry, Cause)>,
+    pub failure: Option<Failure>,
+    pub success: Option<Success>,
+}
+
+#[derive(Clone, Copy)]
+struct InFlight {
+    first: usize,
+    size: usize,
+    began: Tick,
+    strikes_needed: u32,
+}
+
+/// Whose success has sent a lane back to its oldest suspect.
+#[derive(Clone, Copy, PartialEq)]
+enum Witness {
+    Own,
+    OtherKey,
 }
 
 #[derive(Default)]
 pub struct Lane {
     pub queue: VecDeque<Entry>,
-    /// The sizes of the parts of a split batch, the next one last.
-    pub parts: Vec<usize>,
+    /// Of the bodies in the queue.
+    pub bytes: usize,
+    /// It holds the events of one key, which has failed.
+    pub isolated: bool,
+    pub split: Split,
+    pub pause: Pause,
     round: Option<Round>,
-    /// The last round was given up because the handler asked for a pause.
-    round_voided: bool,
-    in_flight: Option<usize>,
-    not_before: Option<Instant>,
-    backoffs: u32,
-    wait: Option<Wait>,
-    lone_since: Option<Instant>,
-    /// The handler died in the last call, and a new pod could go on from here: no round is under way.
-    crashed: bool,
+    /// How the last round ended, unless there has been a success since.
+    pub last_round: Option<End>,
+    witness: Option<Witness>,
+    in_flight: Option<InFlight>,
+    last_call_took: Duration,
+    /// Some entry may have attempts, or be ahead.
+    has_history: bool,
+    /// The handler died in the last call.
+    pub crashed: bool,
+    /// What the handler's health check said against itself after the last failure.
+    pub unhealthy: Option<String>,
+    /// It has tried all that a probe would.
+    pub exhausted: bool,
 }
 
 impl Lane {
+    pub fn isolated() -> Self {
+        Self { isolated: true, ..Self::default() }
+    }
+
     pub fn push(&mut self, entry: Entry, rules: &Delivery, now: Instant) {
-        if self.lone_since.take().is_some() && self.wait.is_none() {
+        if self.has_tried_all(rules) && self.unpassed(rules) <= 1 {
             // This event can tell poison from an outage; it need not sit out the longest back-off.
-            self.not_before = self.not_before.min(Some(now + rules.retry.backoff.get()));
+            self.pause.end_by(now + rules.retry.backoff.get());
         }
+        self.has_history |= !entry.is_untried();
+        self.bytes += entry.event.body.len();
         self.queue.push_back(entry);
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Entry> {
+        self.queue.remove(index).inspect(|entry| self.bytes -= entry.event.body.len())
+    }
+
+    /// Takes out the entries that pass the test. No call may be under way.
+    pub fn extract(&mut self, test: impl Fn(&Entry) -> bool) -> VecDeque<Entry> {
+        let (taken, kept): (VecDeque<_>, _) = std::mem::take(&mut self.queue).into_iter().partition(test);
+        self.bytes -= taken.iter().map(|entry| entry.event.body.len()).sum::<usize>();
+        (self.queue, self.split) = (kept, Split::default());
+        self.leave_round();
+        taken
     }
 
     pub fn is_calling(&self) -> bool {
         self.in_flight.is_some()
     }
 
-    /// It holds only suspects, so that no round can come to a verdict.
-    pub fn wants_witness(&self, rules: &Delivery) -> bool {
-        let ends = [self.queue.front(), self.queue.back()];
-        rules.on_failure == OnFailure::DeadLetter && ends.iter().all(|end| end.is_some_and(|entry| entry.failed))
+    /// Its oldest event has failed alone.
+    pub fn is_failing(&self) -> bool {
+        self.queue.front().is_some_and(|oldest| oldest.attempts > 0)
     }
 
-    fn head_is_suspect(&self, rules: &Delivery) -> bool {
-        rules.on_failure == OnFailure::DeadLetter
-            && self.queue.front().is_some_and(|head| head.attempts >= rules.retry.max_attempts.unsigned_abs())
+    fn has_suspect(&self, rules: &Delivery) -> bool {
+        self.queue.front().is_some_and(|oldest| oldest.is_suspect(rules))
     }
 
-    /// How far past the oldest suspect the next round goes; 0 if nothing has failed.
-    pub fn reach(&self) -> usize {
-        match self.queue.iter().take_while(|entry| entry.failed).count() {
-            0 => 0,
-            suspects => (2 * (suspects - 1)).clamp(1, MAX_REACH),
+    /// The events at the front that have failed or gone ahead.
+    pub fn tried(&self) -> impl Iterator<Item = &Entry> {
+        self.queue.iter().take_while(|entry| !entry.is_untried())
+    }
+
+    /// It holds only suspects and what has gone ahead of them, so that no round can add a strike.
+    pub fn has_tried_all(&self, rules: &Delivery) -> bool {
+        self.has_suspect(rules) && self.queue.iter().rev().all(|entry| entry.ahead || entry.is_suspect(rules))
+    }
+
+    /// Only a success in another lane would set it going before its back-off ends.
+    pub fn waits_for_a_success(&self, rules: &Delivery) -> bool {
+        self.has_suspect(rules) && self.round.is_none() && self.witness.is_none()
+    }
+
+    /// How many of its events no success has passed. Only those may be waiting for an outage to end.
+    pub fn unpassed(&self, rules: &Delivery) -> usize {
+        if !self.queue.front().is_some_and(|oldest| oldest.evidence.passed && oldest.is_suspect(rules)) {
+            return self.queue.len();
         }
+        let last_ahead = self.tried().enumerate().filter(|(_, entry)| entry.ahead).last();
+        // If none of its own has, another key's has, and then the key as a whole is what fails.
+        last_ahead.map_or(0, |(index, _)| self.queue.len() - index - 1)
     }
 
-    /// The events to send now, and whether the call must be alone.
-    pub fn next_call(&mut self, rules: &Delivery, now: Instant) -> Option<(Vec<Arc<Event>>, bool)> {
-        if self.is_calling() || self.queue.is_empty() || self.not_before.is_some_and(|time| now < time) {
-            return None;
-        }
-        self.not_before = None;
-        if self.round.is_none() && self.head_is_suspect(rules) {
-            self.round = Some(Round { cursor: 0, last: self.reach().max(1), among_suspects: true });
-            self.parts.clear();
-        }
-        let first = self.cursor();
-        let entry = &self.queue[first];
-        let size = if self.round.is_some() || entry.fragile || entry.attempts > 0 { 1 } else { self.batch_size(rules) };
-        self.in_flight = Some(size);
-        Some((self.queue.range(first..first + size).map(|entry| entry.event.clone()).collect(), entry.fragile))
+    pub fn is_in_a_round(&self) -> bool {
+        self.round.is_some()
     }
 
-    fn cursor(&self) -> usize {
-        self.round.as_ref().map_or(0, |round| round.cursor)
+    pub fn may_call(&self, context: &Context) -> bool {
+        let is_resting = context.probing && self.exhausted || !self.pause.is_over(context.now);
+        !is_resting && !self.is_calling() && self.queue.front().is_some_and(|oldest| !oldest.ahead)
     }
 
-    fn batch_size(&self, rules: &Delivery) -> usize {
-        let limit = self.parts.last().copied().unwrap_or(rules.max_batch_size.unsigned_abs() as usize);
-        let mut bytes = 0;
+    /// The entries to send, for a lane that [`Self::may_call`]. `None` if it finds that its round is over.
+    pub fn next_call(&mut self, context: &Context) -> Option<impl Iterator<Item = &Entry> + Clone> {
+        let (first, size) = match self.has_suspect(&context.rules) {
+            true => (self.next_in_round(context)?, 1),
+            false => (0, self.batch_size(context)),
+        };
+        self.in_flight = Some(InFlight { first, size, began: context.tick, strikes_needed: context.strikes_needed });
+        Some(self.queue.range(first..first + size))
+    }
+
+    fn batch_size(&self, context: &Context) -> usize {
+        let limit = context.batch_limit.min(self.split.next_size().unwrap_or(usize::MAX));
+        let (crash, mut bytes) = (self.queue[0].crash, 0);
         let fits = |entry: &&Entry| {
             bytes += entry.event.body.len();
-            bytes <= MAX_BATCH_BYTES && !entry.fragile
+            bytes <= MAX_BATCH_BYTES && entry.is_untried() && entry.crash == crash && crash != Crash::Fragile
         };
         self.queue.iter().take(limit).take_while(fits).count().max(1)
     }
 
-    /// Gives up the events of one part. The rest start afresh.
-    pub fn abandon(&mut self, part: usize) -> Vec<Condemned> {
-        let (given_up, kept): (VecDeque<_>, _) =
-            std::mem::take(self).queue.into_iter().partition(|entry| entry.event.part == part);
-        self.queue = kept;
-        given_up.into_iter().map(|entry| entry.condemn(Cause::Abandoned)).collect()
+    fn next_in_round(&mut self, context: &Context) -> Option<usize> {
+        let round = self.round.take().unwrap_or_else(|| self.begin_round(context));
+        let next = round.next(&self.queue, &context.rules, context.now);
+        self.round = Some(round);
+        next.map_err(|end| self.end_round(end, context)).ok()
+    }
+
+    fn begin_round(&mut self, context: &Context) -> Round {
+        let witness = self.witness.take();
+        // In an outage every key fails. The more do, the longer each waits before it tries its later events.
+        let has_waited = 1 << self.pause.backoffs.min(30) >= context.failing_lanes;
+        let extent = match witness {
+            _ if !self.isolated || context.probing => Extent::Further,
+            _ if context.crowded && self.queue[0].evidence.passed => Extent::Bulk,
+            _ if context.others_flow => Extent::OldestOnly,
+            Some(Witness::Own) => Extent::Further,
+            None if has_waited || self.tried().any(|entry| entry.ahead) => Extent::Further,
+            _ => Extent::OldestOnly,
+        };
+        self.split = Split::default();
+        let after_success = witness.is_some_and(|witness| witness == Witness::Own || context.last_succeeded);
+        Round::new(extent, after_success, context.now)
+    }
+
+    fn leave_round(&mut self) {
+        self.round = None;
+        self.queue.iter_mut().take_while(|entry| !entry.is_untried()).for_each(|it| it.failed_in_this_round = false);
+    }
+
+    fn end_round(&mut self, end: End, context: &Context) {
+        self.leave_round();
+        let is_blind = end == End::OutOfEvents && context.full && !context.caught_up;
+        self.last_round = Some(if is_blind { End::TooManySuspects } else { end });
+        self.exhausted = end != End::OutOfEvents || context.caught_up || context.full;
+
+        let (oldest, retry) = (&self.queue[0], &context.rules.retry);
+        let mut longest = retry.max_backoff.get();
+        if oldest.crash == Crash::Fragile && self.has_tried_all(&context.rules) {
+            longest = longest.max(KILLER_BACKOFF);
+        }
+        // Another key's success starts a round only between calls, so a slow suspect leaves long gaps.
+        let shortest = if self.isolated && oldest.evidence.passed { 3 * self.last_call_took } else { Duration::ZERO };
+        self.pause.back_off_between(shortest, longest, retry, context.now);
     }
 
     /// The call was never made.
@@ -171,158 +252,194 @@ impl Lane {
         self.in_flight = None;
     }
 
-    pub fn finish(&mut self, outcome: Outcome, context: Context<'_>) -> Effects {
-        let mut effects = Effects::default();
-        let Some(size) = self.in_flight.take() else { return effects };
-        let first = self.cursor();
-        if outcome.verdict().is_some() {
-            self.wait = None;
-            self.crashed = false;
+    pub fn call_size(&self) -> usize {
+        self.in_flight.map_or(0, |call| call.size)
+    }
+
+    /// The call under way has the handler to itself.
+    pub fn call_is_alone(&self) -> bool {
+        self.in_flight.is_some_and(|call| self.queue[call.first].crash != Crash::None)
+    }
+
+    pub fn finish(&mut self, end: CallEnd, context: &Context) -> Effects {
+        let (mut effects, was_alone) = (Effects::default(), self.call_is_alone());
+        let Some(call) = self.in_flight.take() else { return effects };
+        let (retry, lost) = (&context.rules.retry, matches!(end.outcome, Outcome::Lost(_)));
+        if end.outcome.verdict().is_some() {
+            self.pause.handler_is_back();
+            (self.crashed, self.last_call_took) = (lost, end.took);
+            let crash = match (lost, was_alone) {
+                (false, _) => Crash::None,
+                (true, false) => Crash::Interrupted,
+                (true, true) => Crash::Fragile,
+            };
+            self.queue.range_mut(call.first..call.first + call.size).for_each(|entry| entry.crash = crash);
         }
-        match outcome {
-            Outcome::Done => self.succeed(first, size, &mut effects),
-            Outcome::Busy(answer, retry_after) => self.pause(Some(answer), retry_after, context),
-            Outcome::NotListening => self.pause(None, None, context),
-            Outcome::Lost(_) if !self.queue[first].fragile => {
-                // Any call under way may have done it, so this one is no attempt.
-                self.queue.range_mut(first..first + size).for_each(|entry| entry.fragile = true);
-                self.crashed = self.round.is_none();
-                self.parts.clear();
+        match end.outcome {
+            Outcome::Done => self.succeed(call, context, &mut effects),
+            Outcome::Busy(answer, retry_after) => {
+                self.queue[call.first].evidence.stop_the_clock();
+                self.pause.wait_for_handler(Some(answer), retry_after, retry, context.now);
             }
-            Outcome::Rejected(_) | Outcome::Failed(_) | Outcome::Lost(_) if size > 1 => {
-                self.parts.pop();
-                self.parts.extend([size - size / 2, size / 2]);
-            }
-            Outcome::Rejected(error) => self.fail(error, true, context, &mut effects),
-            Outcome::Failed(error) => self.fail(error, false, context, &mut effects),
-            Outcome::Lost(error) => {
-                self.crashed = self.round.is_none() && !self.queue[first].failed;
-                self.fail(error, false, context, &mut effects);
+            Outcome::NotListening => self.pause.wait_for_handler(None, None, retry, context.now),
+            Outcome::Lost(_) if !was_alone || call.size > 1 => {}
+            _ if call.size > 1 => self.split.batch_failed(call.size),
+            Outcome::Rejected(error) => self.fail(call, error, true, context, &mut effects),
+            Outcome::Failed(error) | Outcome::TimedOut(error) | Outcome::Lost(error) => {
+                if lost {
+                    self.clear_the_others_of_its_batch();
+                }
+                self.unhealthy = end.unhealthy;
+                self.fail(call, error, false, context, &mut effects);
             }
         }
         effects
     }
 
-    fn succeed(&mut self, first: usize, size: usize, effects: &mut Effects) {
-        effects.condemned.extend(self.queue.drain(..first).map(|entry| entry.condemn(Cause::Convicted)));
-        effects.done.extend(self.queue.drain(..size).map(|entry| entry.event));
-        self.move_on();
+    /// One event has killed the handler by itself, which explains what happened to its batch.
+    fn clear_the_others_of_its_batch(&mut self) {
+        let others = self.queue.iter_mut().skip(1).take_while(|entry| entry.crash != Crash::None);
+        others.filter(|entry| entry.attempts == 0).for_each(|entry| entry.crash = Crash::None);
     }
 
-    /// The head has gone: what remains starts afresh.
-    fn move_on(&mut self) {
-        if self.round.take().is_some() {
-            self.queue.iter_mut().for_each(|entry| entry.attempts = 0);
+    fn succeed(&mut self, InFlight { first, size, began, .. }: InFlight, context: &Context, effects: &mut Effects) {
+        let entry = &self.queue[first];
+        effects.success = Some(Success {
+            began,
+            place: self.queue[first + size - 1].place,
+            had_failed: self.split.succeeded(size) || entry.attempts > 0,
+            was_suspect: entry.is_suspect(&context.rules) || entry.counted,
+        });
+        self.last_round = None;
+        if first > 0 {
+            return self.go_ahead(first, began);
         }
-        self.parts.pop();
-        (self.backoffs, self.lone_since, self.round_voided) = (0, None, false);
+        effects.done.extend(self.queue.drain(..size));
+        self.bytes -= effects.done.iter().map(|entry| entry.event.body.len()).sum::<usize>();
+        if std::mem::take(&mut self.has_history) {
+            self.queue.iter_mut().for_each(Entry::start_afresh);
+        }
+        (self.round, self.witness, self.unhealthy, self.pause) = (None, None, None, Pause::default());
     }
 
-    fn pause(&mut self, answer: Option<CallError>, retry_after: Option<Duration>, context: Context<'_>) {
-        let (since, count) = self.wait.take().map_or((context.now, 0), |wait| (wait.since, wait.count + 1));
-        let backoff = backoff(context.rules, count);
-        let delay = match (&answer, retry_after) {
-            (None, _) => backoff.min(MAX_CONNECT_WAIT),
-            (_, Some(asked)) if !asked.is_zero() => asked.min(MAX_RETRY_AFTER),
-            _ => backoff,
-        };
-        // An outage may end during the pause, and the next success would convict this round's events wrongly.
-        // A handler that is restarting after a fragile event is the exception, or a killer would never be convicted.
-        // Every other round may go on through short pauses, so that a rate limit cannot prevent a verdict.
-        let (cursor, long) = (self.cursor(), context.now + delay - since > SHORT_PAUSE);
-        if cursor > 0 && (long || !self.round_voided) && (answer.is_some() || !self.queue[cursor - 1].fragile) {
-            (self.round, self.round_voided) = (None, true);
+    /// An event has succeeded ahead of the oldest suspect.
+    fn go_ahead(&mut self, index: usize, began: Tick) {
+        for earlier in self.queue.range_mut(..index).filter(|entry| !entry.ahead) {
+            earlier.evidence.passed = true;
+            // A slow round skips suspects, and those might have succeeded too.
+            if earlier.failed_in_this_round {
+                earlier.evidence.add_strike(began);
+            }
         }
-        self.not_before = Some(context.now + delay);
-        self.wait = Some(Wait { since, count, answer });
+        self.leave_round();
+        self.queue.range_mut(index..).filter(|entry| entry.ahead).for_each(Entry::start_afresh);
+        self.queue[index].start_afresh();
+        (self.queue[index].ahead, self.witness) = (true, Some(Witness::Own));
+        if self.unhealthy.is_none() {
+            self.pause = Pause::default();
+        }
+    }
+
+    /// A call in another lane has succeeded.
+    pub fn hear_of(&mut self, success: &Success, context: &Context) {
+        (self.exhausted, self.crashed) = (false, false);
+        if !self.is_failing() {
+            self.pause.backoffs = 0;
+            return self.pause.end_by(context.now);
+        }
+        let earlier = self.queue.iter_mut().take_while(|entry| !entry.is_untried() && entry.place < success.place);
+        for (index, entry) in earlier.enumerate().filter(|(_, entry)| !entry.ahead) {
+            entry.evidence.passed = true;
+            // Only the oldest is called straight after the success. The rest wait their turn, if memory allows.
+            if index == 0 || context.crowded {
+                entry.evidence.add_strike(success.began);
+            }
+        }
+        if !self.has_suspect(&context.rules) || self.unhealthy.is_some() {
+            return;
+        }
+        match &mut self.round {
+            Some(round) if round.extent == Extent::Bulk || round.after_success => {}
+            Some(round) => round.cut_short(),
+            None => {
+                self.witness.get_or_insert(Witness::OtherKey);
+                self.pause.backoffs = 0;
+                self.pause.end_by(context.now);
+            }
+        }
     }
 
     /// A single event has failed.
-    fn fail(&mut self, error: CallError, rejected: bool, context: Context<'_>, effects: &mut Effects) {
-        let (rules, index) = (context.rules, self.cursor());
+    fn fail(&mut self, call: InFlight, error: CallError, rejected: bool, context: &Context, effects: &mut Effects) {
+        let (rules, index) = (&context.rules, call.first);
+        // While other keys succeed, a failing key counts by its oldest event, and cannot open the circuit with the rest.
+        let is_excused = index > 0 && self.isolated && !context.crowded && self.unpassed(rules) == 0;
         let entry = &mut self.queue[index];
+        let was_suspect = entry.is_suspect(rules);
         (entry.attempts, entry.calls) = (entry.attempts.saturating_add(1), entry.calls.saturating_add(1));
         entry.error = Some(error.clone());
-        let counts = rejected || self.round.is_some() || entry.attempts >= rules.retry.max_attempts.unsigned_abs();
-        if let Some(round) = &mut self.round {
-            // After a restart a round can begin before all the suspects have been read again.
-            round.among_suspects &= entry.failed;
-            if round.among_suspects {
-                round.last = round.last.max((2 * index).min(MAX_REACH));
-            }
-        }
-        if counts && !std::mem::replace(&mut entry.failed, true) {
+        self.has_history = true;
+        self.split.explained();
+
+        let is_spent = rejected || entry.attempts >= rules.retry.max_attempts.unsigned_abs();
+        if is_spent && !context.skipping && (rejected || !is_excused) && !std::mem::replace(&mut entry.counted, true) {
             effects.failure = Some(Failure { part: entry.event.part, sequence: entry.event.sequence, error });
         }
-
-        if rejected && rules.on_failure == OnFailure::DeadLetter {
-            effects.condemned.extend(self.queue.remove(index).map(|entry| entry.condemn(Cause::Rejected)));
-            if index == 0 {
-                return self.move_on();
-            }
-        } else if let Some(round) = &mut self.round {
-            round.cursor += 1;
-        } else {
-            effects.exhausted = counts && rules.on_failure == OnFailure::Block;
-            return self.back_off(context);
+        if context.skipping || rejected && rules.on_failure == OnFailure::DeadLetter {
+            return self.condemn(index, if context.skipping { Cause::Skipped } else { Cause::Rejected }, effects);
         }
-        if let Some(round) = self.round.take_if(|round| round.cursor > round.last || round.cursor == self.queue.len()) {
-            effects.exhausted = round.cursor > round.last || context.caught_up || context.full;
-            self.end_round(context, effects);
-        }
-    }
 
-    fn end_round(&mut self, context: Context<'_>, effects: &mut Effects) {
-        self.round_voided = false;
-        if self.queue.len() == 1 {
-            let since = *self.lone_since.get_or_insert(context.now);
-            if context.caught_up && context.now - since >= LONE_SUSPECT_LIMIT {
-                effects.condemned.extend(self.queue.pop_front().map(|entry| entry.condemn(Cause::Abandoned)));
-                return self.move_on();
-            }
-        }
-        self.back_off(context);
-    }
-
-    fn back_off(&mut self, context: Context<'_>) {
-        self.not_before = Some(context.now + backoff(context.rules, self.backoffs));
-        self.backoffs = self.backoffs.saturating_add(1);
-    }
-
-    /// The next time after `now` at which the lane has something new to do or say.
-    pub fn next_wake(&self, now: Instant) -> Option<Instant> {
-        let named = self.wait.as_ref().map(|wait| wait.since + BUSY_IS_A_STALL_AFTER);
-        self.not_before.into_iter().chain(named).filter(|time| *time > now).min()
-    }
-
-    pub fn stall(&self, rules: &Delivery, now: Instant) -> Option<Problem> {
-        let head = self.queue.front()?;
-        let sequence = head.event.sequence;
-        if self.crashed {
-            return Some(Reason::HandlerCrashed.because(format!(
-                "the handler died on event {sequence}; it is retried alone; see the handler's previous log"
-            )));
-        }
-        if let Some(wait) = self.wait.as_ref().filter(|wait| now - wait.since >= BUSY_IS_A_STALL_AFTER) {
-            return Some(match &wait.answer {
-                Some(answer) => Reason::HandlerBusy
-                    .because(format!("the handler asks to wait ({answer}); delivery goes on when it stops asking")),
-                None => Reason::HandlerNotListening
-                    .because("the handler refuses connections; check its log, and the service type's port"),
+        let Some(round) = &mut self.round else {
+            self.exhausted = is_spent && rules.on_failure == OnFailure::Block;
+            return self.pause.back_off(&rules.retry, context.now);
+        };
+        if was_suspect {
+            let nothing_comes = (context.caught_up || context.full) && context.unpassed <= 1;
+            entry.evidence.add_failure(&SuspectFailure {
+                tick: context.tick,
+                now: context.now,
+                straight_after_success: round.after_success,
+                healthy: self.unhealthy.is_none(),
+                unjudged: nothing_comes && (entry.evidence.passed || context.lone),
+                strikes_needed: call.strikes_needed,
             });
         }
-        let error = head.error.as_ref().filter(|_| head.failed)?;
-        Some(match rules.on_failure {
-            OnFailure::Block => Reason::Blocked
-                .because(format!("event {sequence} fails ({error}); fix the handler, or pass it with `penstock skip`")),
-            OnFailure::DeadLetter => Reason::HandlerFailing.because(format!(
-                "event {sequence} fails ({error}); it is retried until it succeeds, or a later event does and it is \
-                 dead-lettered; check the handler's downstream"
-            )),
-        })
+        if is_spent {
+            entry.failed_in_this_round = true;
+            round.pass(index, !was_suspect);
+        }
+        if round.after_success && self.unhealthy.is_some() {
+            // Events that need no downstream would otherwise keep the rounds going with no back-off.
+            round.cut_short();
+        }
     }
-}
 
-fn backoff(rules: &Delivery, earlier: u32) -> Duration {
-    rules.retry.backoff.get().saturating_mul(1 << earlier.min(30)).min(rules.retry.max_backoff.get())
+    fn condemn(&mut self, index: usize, cause: Cause, effects: &mut Effects) {
+        effects.condemned.extend(self.remove(index).map(|entry| (entry, cause)));
+        if index == 0 {
+            self.leave_round();
+            self.split.advance(1);
+            (self.last_round, self.pause, self.crashed) = (None, Pause::default(), false);
+        }
+    }
+
+    /// Lets go of what is decided at the front. What went ahead of a suspect is done only when the suspect's dead letter
+    /// is stored: after a crash before that, the suspect might yet succeed.
+    pub fn settle(&mut self, letters_are_stored: bool, context: &Context, effects: &mut Effects) {
+        while let Some(oldest) = self.queue.front().filter(|_| !self.is_calling()) {
+            if oldest.ahead && letters_are_stored && effects.condemned.is_empty() {
+                effects.done.extend(self.remove(0));
+            } else if let Some(cause) = oldest.evidence.verdict(context.strikes_needed) {
+                self.condemn(0, cause, effects);
+                if self.isolated && self.queue.front().is_some_and(Entry::is_untried) {
+                    self.split = Split::starting_with(1);
+                }
+            } else {
+                break;
+            }
+        }
+        if !self.has_suspect(&context.rules) && !self.queue.front().is_some_and(|oldest| oldest.ahead) {
+            self.witness = None;
+        }
+    }
 }

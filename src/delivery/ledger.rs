@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Notes, lane::Entry};
+use super::{
+    Notes, Remedies,
+    entry::{Crash, Entry, Evidence},
+    notes::SuspectNote,
+};
 use crate::{
     api::KeySource,
     event::{Event, Position},
@@ -15,6 +19,7 @@ pub struct Resume {
     pub key: Option<KeySource>,
     pub position: Position,
     pub notes: Notes,
+    pub remedies: Remedies,
 }
 
 pub struct Ledger {
@@ -26,12 +31,22 @@ pub struct Ledger {
     pub tail: Option<i64>,
     /// When that was, until reading has got there.
     pub tail_as_of: Option<Timestamp>,
+    /// What the checkpoint says of events that have yet to be read again.
     pub restored: Notes,
+    pub remedies: Remedies,
 }
 
 impl Ledger {
-    pub fn new(Resume { key, position, notes }: Resume) -> Self {
-        Self { key, unfinished: BTreeMap::new(), last_read: position, tail: None, tail_as_of: None, restored: notes }
+    pub fn new(Resume { key, position, notes, remedies }: Resume) -> Self {
+        Self {
+            key,
+            unfinished: BTreeMap::new(),
+            last_read: position,
+            tail: None,
+            tail_as_of: None,
+            restored: notes,
+            remedies,
+        }
     }
 
     pub fn caught_up(&self) -> bool {
@@ -50,21 +65,39 @@ impl Ledger {
     }
 
     /// The event, with what the checkpoint knew of it.
-    pub fn entry(&mut self, event: Box<Event>) -> Entry {
+    pub fn entry(&mut self, event: Box<Event>, key: Option<String>, place: u64) -> Entry {
         let (sequence, restored) = (event.sequence, &mut self.restored);
-        let (attempts, failed) = (restored.attempts.remove(&sequence).unwrap_or(0), restored.failed.contains(sequence));
-        let is_head = failed && restored.failing_head() == Some(sequence);
-        let entry = Entry {
-            event: event.into(),
-            attempts,
-            calls: restored.calls.take_if(|_| is_head).unwrap_or(attempts),
-            failed,
-            fragile: restored.fragile.contains(sequence),
-            error: restored.error.take_if(|_| is_head),
+        let is_head = restored.failed.contains(sequence) && restored.failing_head() == Some(sequence);
+        let attempts = restored.attempts.remove(&sequence).unwrap_or(0);
+        let note = restored.suspects.remove(&sequence).filter(|_| attempts > 0).unwrap_or_default();
+        let crash = match (restored.fragile.take(sequence), restored.interrupted.take(sequence)) {
+            (true, _) => Crash::Fragile,
+            (false, true) => Crash::Interrupted,
+            (false, false) => Crash::None,
         };
-        restored.failed.remove(sequence..=sequence);
-        restored.fragile.remove(sequence..=sequence);
-        entry
+        Entry {
+            event: event.into(),
+            key,
+            place,
+            attempts,
+            calls: restored.calls.take_if(|_| is_head).unwrap_or(attempts.max(note.calls)),
+            counted: restored.failed.take(sequence),
+            crash,
+            ahead: restored.ahead.take(sequence),
+            failed_in_this_round: note.crashed,
+            evidence: Evidence::restore(&note),
+            error: restored.error.take_if(|_| is_head).or(note.error),
+        }
+    }
+
+    /// What went ahead of it comes again, even if it has not been read yet; whose key it has cannot be told till then.
+    /// The suspects of the `same_order` start afresh, as those in the lane do.
+    pub fn suspect_succeeded(&mut self, same_order: bool) {
+        self.restored.ahead = Default::default();
+        if same_order {
+            self.restored.attempts.clear();
+            self.restored.suspects.clear();
+        }
     }
 
     pub fn finish(&mut self, sequence: i64) {
@@ -83,17 +116,21 @@ impl Ledger {
         let mut oldest_failed = notes.failing_head().unwrap_or(i64::MAX);
         for (entry, is_head) in entries {
             let sequence = entry.event.sequence;
-            if entry.failed {
+            if entry.counted && !entry.ahead {
                 notes.failed.insert(sequence..=sequence);
                 if sequence < oldest_failed {
                     (oldest_failed, notes.error, notes.calls) = (sequence, entry.error.clone(), Some(entry.calls));
                 }
             }
-            if entry.fragile {
-                notes.fragile.insert(sequence..=sequence);
+            match entry.crash {
+                _ if entry.ahead => notes.ahead.insert(sequence..=sequence),
+                Crash::Interrupted => notes.interrupted.insert(sequence..=sequence),
+                Crash::Fragile => notes.fragile.insert(sequence..=sequence),
+                Crash::None => {}
             }
-            if entry.attempts > 0 && (entry.fragile || is_head) {
+            if entry.attempts > 0 {
                 notes.attempts.insert(sequence, entry.attempts);
+                notes.suspects.extend(suspect_note(entry, is_head).map(|note| (sequence, note)));
             }
         }
         let read = (self.last_read.sequence > position.sequence)
@@ -101,4 +138,16 @@ impl Ledger {
         notes.reach = notes.reach.max(read);
         (position, notes)
     }
+}
+
+/// `None` if its attempts say it all.
+fn suspect_note(entry: &Entry, is_head: bool) -> Option<SuspectNote> {
+    let crashed = entry.failed_in_this_round && entry.crash == Crash::Fragile;
+    let note = SuspectNote {
+        calls: if entry.calls > entry.attempts { entry.calls } else { 0 },
+        crashed,
+        error: entry.error.clone().filter(|_| crashed || is_head && entry.key.is_some()),
+        ..entry.evidence.note()
+    };
+    (note != SuspectNote::default()).then_some(note)
 }

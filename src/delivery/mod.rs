@@ -2,10 +2,18 @@
 //!
 //! Nothing here does I/O or reads a clock. `docs/failures.md` states the rules for users.
 
+mod batch_limit;
 mod dispatcher;
+mod entry;
+mod flakiness;
 mod lane;
+mod lanes;
 mod ledger;
 mod notes;
+mod pause;
+mod round;
+mod split;
+mod stall;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +23,7 @@ pub use dispatcher::{Dispatcher, ProbeEnd};
 pub use ledger::Resume;
 pub use notes::{Again, Notes};
 use serde::{Deserialize, Serialize};
+pub use stall::Remedies;
 
 use crate::{api::FailureRecord, event::Event};
 
@@ -51,8 +60,9 @@ pub enum Outcome {
     /// The handler asks for a pause, perhaps of a given length.
     Busy(CallError, Option<Duration>),
     NotListening,
-    /// Any other answer, or none in time.
+    /// Any other answer.
     Failed(CallError),
+    TimedOut(CallError),
     /// The connection ended in mid-call: an event may have killed the handler.
     Lost(CallError),
 }
@@ -73,7 +83,7 @@ impl Outcome {
         match self {
             Self::Done => Some(true),
             Self::Busy(..) | Self::NotListening => None,
-            Self::Rejected(_) | Self::Failed(_) | Self::Lost(_) => Some(false),
+            Self::Rejected(_) | Self::Failed(_) | Self::TimedOut(_) | Self::Lost(_) => Some(false),
         }
     }
 }
@@ -84,6 +94,22 @@ pub struct Call {
     pub events: Vec<Arc<Event>>,
     /// No other call may be under way in the code package, so that a crash is known to be this event's doing.
     pub alone: bool,
+    /// Its failure may become a strike.
+    pub is_suspect: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CallEnd {
+    pub outcome: Outcome,
+    pub took: Duration,
+    /// After a single event has failed: what the handler's health check says against itself.
+    pub unhealthy: Option<String>,
+}
+
+impl From<Outcome> for CallEnd {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, took: Duration::ZERO, unhealthy: None }
+    }
 }
 
 /// An event that counts towards the circuit.
@@ -98,9 +124,9 @@ pub struct Failure {
 pub enum Cause {
     /// The handler said that the event is bad.
     Rejected,
-    /// It failed, and a later event succeeded.
+    /// It failed between later events that succeeded, too often for chance.
     Convicted,
-    /// It failed with nothing behind it, for an hour or until the hub no longer had it.
+    /// It failed with nothing coming to judge it, for an hour or until the hub no longer had it.
     Abandoned,
     /// Someone skipped it.
     Skipped,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use super::CallError;
-use crate::{event::Event, eventtime::Saved};
+use super::{CallError, flakiness::Flakiness};
+use crate::{api::is_default, event::Event, eventtime::Saved};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -15,15 +15,29 @@ pub struct Notes {
     /// Handled or dead-lettered: not to be sent again.
     #[serde(skip_serializing_if = "Sequences::is_empty")]
     pub done: Sequences,
-    /// Counted as failures already. Their number tells how far the next round reaches.
+    /// Counted as failures already.
     #[serde(skip_serializing_if = "Sequences::is_empty")]
     pub failed: Sequences,
-    /// In a call when the handler died: to be sent alone.
+    /// Handled ahead of a suspect. They are not `done`, because they come again if the suspect succeeds.
+    #[serde(skip_serializing_if = "Sequences::is_empty")]
+    pub ahead: Sequences,
+    /// In a call when the handler died: to be sent with no other call under way.
+    #[serde(skip_serializing_if = "Sequences::is_empty")]
+    pub interrupted: Sequences,
+    /// In such a call when it died again: to be sent singly too.
     #[serde(skip_serializing_if = "Sequences::is_empty")]
     pub fragile: Sequences,
-    /// Attempts used by fragile events, and by those that are next to be sent.
+    /// The attempts that events have used.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub attempts: BTreeMap<i64, u32>,
+    /// The evidence against suspects.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub suspects: BTreeMap<i64, SuspectNote>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub flakiness: Flakiness,
+    /// Someone has asked for events to be dead-lettered until one succeeds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipping: bool,
     /// The last error of the oldest unfinished event, once it counts as a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<CallError>,
@@ -47,6 +61,31 @@ pub struct Notes {
     pub lost: Option<String>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SuspectNote {
+    /// Its failed single calls in all, where they are more than its attempts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub strikes: u32,
+    /// The next success is a strike.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pending: bool,
+    /// A later event has succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub passed: bool,
+    /// Towards the hour after which it is given up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waited_seconds: u64,
+    /// It has killed the handler in the round under way, which a new pod takes up after it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub crashed: bool,
+    /// Its last error, if it is the oldest of its key or has `crashed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<CallError>,
+}
+
 /// Which events come again because someone asked, and the `replayid` that says so.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Again {
@@ -68,10 +107,11 @@ impl Notes {
     /// The notes on events after `sequence`.
     pub fn after(&self, sequence: i64) -> Self {
         let mut notes = self.clone();
-        for set in [&mut notes.done, &mut notes.failed, &mut notes.fragile] {
+        for set in [&mut notes.done, &mut notes.failed, &mut notes.ahead, &mut notes.interrupted, &mut notes.fragile] {
             set.remove(-1..=sequence);
         }
         notes.attempts.retain(|other, _| *other > sequence);
+        notes.suspects.retain(|other, _| *other > sequence);
         notes.reach.take_if(|(last, _)| *last <= sequence);
         notes.rewound.take_if(|again| again.through <= sequence);
         if notes.failed.is_empty() {
@@ -90,6 +130,7 @@ impl Notes {
         self.done.insert(head..=head);
         self.failed.remove(head..=head);
         self.attempts.remove(&head);
+        self.suspects.remove(&head);
         (self.error, self.calls) = (None, None);
     }
 }
@@ -110,6 +151,15 @@ impl Sequences {
 
     pub fn contains(&self, sequence: i64) -> bool {
         self.0.contains(&sequence)
+    }
+
+    /// Removes one, and returns whether it was there.
+    pub fn take(&mut self, sequence: i64) -> bool {
+        let was_there = self.contains(sequence);
+        if was_there {
+            self.remove(sequence..=sequence);
+        }
+        was_there
     }
 
     pub fn insert(&mut self, range: RangeInclusive<i64>) {

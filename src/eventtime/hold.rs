@@ -68,6 +68,8 @@ pub struct Hold {
     in_memory: u64,
     /// What last went wrong with the spill. No event is lost to it.
     pub fault: Option<String>,
+    /// The size of the event that it last refused.
+    refused: u64,
 }
 
 /// Roughly what it takes in memory.
@@ -79,7 +81,7 @@ fn size(event: &Event) -> u64 {
 
 impl Hold {
     pub fn new(spill: Box<dyn Spill>, memory_limit: u64) -> Self {
-        Self { queues: FnvHashMap::default(), len: 0, spill, memory_limit, in_memory: 0, fault: None }
+        Self { queues: FnvHashMap::default(), len: 0, spill, memory_limit, in_memory: 0, fault: None, refused: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -93,6 +95,9 @@ impl Hold {
     pub fn put(&mut self, key: KeyId, rank: Rank, event: Box<Event>) {
         let size = size(&event);
         let ticket = (self.in_memory + size > self.memory_limit).then(|| self.spill.put(&event));
+        if matches!(ticket, Some(Err(_))) {
+            self.refused = size;
+        }
         let slot = match ticket.and_then(|ticket| ticket.map_err(|error| self.fault = Some(error.to_string())).ok()) {
             Some(ticket) => Slot::Spilled(ticket),
             None => {
@@ -102,6 +107,16 @@ impl Hold {
         };
         self.queues.entry(key).or_insert_with(|| BinaryHeap::with_capacity(1)).push(Held(Reverse(rank), slot));
         self.len += 1;
+    }
+
+    /// Clears the fault if there is room again for an event like the one refused: in memory, or else in the spill.
+    pub fn try_spill_again(&mut self) {
+        let trial = Event { body: vec![0; self.refused as usize], ..Event::default() };
+        let result = match self.in_memory + self.refused > self.memory_limit {
+            true => self.spill.put(&trial).and_then(|ticket| self.spill.take(ticket)).map(drop),
+            false => Ok(()),
+        };
+        self.fault = result.err().map(|error| error.to_string());
     }
 
     pub fn first_of(&self, key: KeyId) -> Option<Rank> {

@@ -4,6 +4,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeSet, BinaryHeap, VecDeque},
     hash::Hasher,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -24,6 +25,7 @@ use crate::{
 
 /// Held events and keys together. Each takes memory even when spilled, and room in the checkpoint.
 const MAX_ENTRIES: usize = 2_500_000;
+const SPILL_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Judged {
     /// The event's application time.
@@ -48,6 +50,7 @@ pub struct Orderer {
     /// Under `maxHold`: the held events by arrival, with their keys and timestamps.
     by_arrival: BTreeSet<(Timestamp, i64, KeyId, Timestamp)>,
     counts: RuleCounts,
+    next_spill_try: Option<Instant>,
 }
 
 impl Orderer {
@@ -68,6 +71,7 @@ impl Orderer {
             stirred,
             by_arrival,
             counts,
+            next_spill_try: None,
         }
     }
 
@@ -233,10 +237,24 @@ impl Orderer {
         self.hold.len() + self.parts.iter().map(Watermarks::keys).sum::<usize>() > MAX_ENTRIES
     }
 
+    /// Tries a spill that has failed, once a second.
+    pub fn try_spill_again(&mut self, now: Instant) {
+        if self.hold.fault.is_none() {
+            self.next_spill_try = None;
+        } else if self.next_spill_try.is_none_or(|time| now >= time) {
+            self.hold.try_spill_again();
+            self.next_spill_try = Some(now + SPILL_RETRY);
+        }
+    }
+
+    pub fn next_spill_try(&self) -> Option<Instant> {
+        self.next_spill_try
+    }
+
     pub fn stall(&self) -> Option<Problem> {
         let shorten = "shorten the tolerances, or set maxHold";
         let message = if let Some(fault) = &self.hold.fault {
-            format!("held events cannot be kept on disk ({fault}); make room on the node, and delete this pod")
+            format!("held events cannot be kept on disk ({fault}); make room there, and reading goes on")
         } else if self.hold.spilled() > self.rules.max_spilled_bytes {
             format!("the held events are over maxHeldBytes and maxSpilledBytes; raise one, {shorten}")
         } else if self.is_crowded() {

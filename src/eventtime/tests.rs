@@ -86,6 +86,7 @@ impl Worker {
 
     fn restart(&mut self) {
         let resume = |(position, notes): &(Position, Notes)| Resume {
+            remedies: Default::default(),
             key: None,
             position: position.clone(),
             notes: serde_json::from_str(&json!(notes).to_string()).unwrap(),
@@ -124,7 +125,7 @@ impl Worker {
         }
         let Some(call) = self.dispatcher.next_calls(now).pop() else { return false };
         self.handled.extend(call.events.iter().map(|event| Event::clone(event)));
-        self.dispatcher.finish(call.lane, Outcome::Done, now);
+        self.dispatcher.finish(call.lane, Outcome::Done.into(), now);
         true
     }
 

@@ -1,11 +1,12 @@
 //! `penstock run`: the same manifests and the same rules, in one process and with no cluster.
 
 mod process;
+mod skip;
 mod stand_ins;
 
 use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::future::{join_all, select_all};
 use jiff::Timestamp;
 use kube::ResourceExt;
 pub use stand_ins::StandIns;
@@ -42,6 +43,11 @@ pub enum Error {
     Problem(#[from] Problem),
     #[error("the embedded hub cannot listen on {0} ({1}); choose another address with --hub-listen")]
     Listen(SocketAddr, io::Error),
+    #[error(
+        "another penstock run has claimed the checkpoints of service {0}, input {1}; this one has stopped, so that \
+         the two do not take turns; to read again, stop the other and start this one"
+    )]
+    TakenOver(String, String),
     #[error("cannot start {command} for code package {code_package}: {cause}")]
     Start { code_package: String, command: String, cause: io::Error },
 }
@@ -55,6 +61,7 @@ struct Service {
 pub async fn run(
     files: &[PathBuf],
     stand_ins: StandIns,
+    skip_until_success: bool,
     metrics: Option<SocketAddr>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
@@ -68,26 +75,28 @@ pub async fn run(
         resolve(object, &manifests).map_err(|problem| problem.within(format!("service {}", object.name_any())))
     };
     let services = manifests.services.values().map(resolve).collect::<Result<Vec<_>, _>>()?;
+    for service in services.iter().filter(|_| skip_until_success) {
+        skip::until_success(&service.object, &credentials).await?;
+    }
     let processes = process::start_all(&manifests)?;
 
     let (assign, assignments) = watch::channel(Assignment::default());
-    let (reports, _) = watch::channel(Report::default());
-    let drained = CancellationToken::new();
+    let (reports, reported) = watch::channel(Report::default());
+    let (stop, drained) = (shutdown.child_token(), CancellationToken::new());
     let work = async {
-        let surveys = join_all(services.iter().map(|service| keep_assigned(service, &credentials, &assign)));
+        let survey = |service| Box::pin(keep_assigned(service, &credentials, &assign, reported.clone()));
         let stopping = async {
-            shutdown.run_until_cancelled(surveys).await;
-            shutdown.cancelled().await;
+            let ended = stop.run_until_cancelled(select_all(services.iter().map(survey))).await;
+            stop.cancel();
             info!("stopping: finishing the calls under way, then checkpointing");
+            ended.map_or(Ok(()), |(error, ..)| Err(error))
         };
-        tokio::join!(
-            Supervisor::new(credentials.clone(), true, metrics).run(assignments, reports, shutdown.clone()),
-            stopping
-        );
+        let supervisor = Supervisor::new(credentials.clone(), true, metrics);
+        let ((), result) = tokio::join!(supervisor.run(assignments, reports, stop.clone()), stopping);
         drained.cancel();
+        result
     };
-    tokio::join!(work, join_all(processes.into_iter().map(|process| process.tend(&drained))));
-    Ok(())
+    tokio::join!(work, join_all(processes.into_iter().map(|process| process.tend(&drained)))).0
 }
 
 fn resolve(object: &PartitionedService, manifests: &Manifests) -> Result<Service, Problem> {
@@ -119,8 +128,14 @@ fn resolve(object: &PartitionedService, manifests: &Manifests) -> Result<Service
     })
 }
 
-/// Does the operator's part for one service: learns the hubs' partitions, and grants them all.
-async fn keep_assigned(service: &Service, credentials: &Credentials, assign: &watch::Sender<Assignment>) {
+/// Does the operator's part for one service: learns the hubs' partitions, and grants them all. It ends
+/// only if another run takes over.
+async fn keep_assigned(
+    service: &Service,
+    credentials: &Credentials,
+    assign: &watch::Sender<Assignment>,
+    mut reports: watch::Receiver<Report>,
+) -> Error {
     let (name, spec) = (service.object.name_any(), &service.object.spec);
     let (mut known, mut problems) = (BTreeMap::new(), Vec::new());
     loop {
@@ -130,6 +145,9 @@ async fn keep_assigned(service: &Service, credentials: &Credentials, assign: &wa
                 Ok((status, highest)) => {
                     let first = || highest.saturating_add(1).max(Timestamp::now().as_millisecond());
                     let epoch = known.get(&input.name).map_or_else(first, |(_, epoch)| *epoch);
+                    if highest > epoch {
+                        return Error::TakenOver(name, input.name.clone());
+                    }
                     known.insert(input.name.clone(), (status, epoch));
                 }
                 Err(problem) => problems.push(problem.within(format!("input {}", input.name))),
@@ -143,8 +161,16 @@ async fn keep_assigned(service: &Service, credentials: &Credentials, assign: &wa
             assignment.services.retain(|(hosted, _)| hosted.name != name);
             assignment.services.push((hosted(service, known.values().collect()), service.endpoint.clone()));
         });
-        tokio::time::sleep(if problems.is_empty() { SURVEY_INTERVAL } else { SURVEY_RETRY }).await;
+        tokio::time::sleep(SURVEY_RETRY).await;
+        if problems.is_empty() {
+            let _ = tokio::time::timeout(SURVEY_INTERVAL, reports.wait_for(is_fenced)).await;
+        }
     }
+}
+
+fn is_fenced(report: &Report) -> bool {
+    let readers = report.services.iter().flat_map(|service| &service.readers);
+    readers.filter_map(|reader| reader.stall.as_ref()).any(|stall| stall.reason == Reason::Fenced)
 }
 
 fn hosted(Service { object, endpoint, circuit }: &Service, known: Vec<&(InputStatus, i64)>) -> HostedService {

@@ -14,7 +14,7 @@ use super::{
     world::World,
 };
 use crate::{
-    api::{Activation, Circuit, CircuitSpec, CircuitState, Conditions, PartitionedService, names},
+    api::{Activation, Circuit, CircuitSpec, CircuitState, Conditions, PartitionedService, Reason, names},
     circuit::{self, Evidence, outbox},
     clock,
 };
@@ -67,7 +67,7 @@ pub async fn reconcile(world: &World, key: Key) -> Outcome {
             info!(reason = ?status.reason, "the circuit is {:?}: {}", status.state, status.message);
         }
     }
-    Ok(circuit::next_wake(&found.spec, &status).map(clock::instant))
+    Ok(circuit::next_wake(&found.spec, &status, &evidence).map(clock::instant))
 }
 
 fn evidence<'a>(world: &World, service: &'a PartitionedService, hosts: &'a [Arc<Activation>]) -> Evidence<'a> {
@@ -76,8 +76,12 @@ fn evidence<'a>(world: &World, service: &'a PartitionedService, hosts: &'a [Arc<
     let hub_partitions = service.known_inputs().iter().map(|input| input.hub_partitions.len()).sum();
     let report =
         |host: &'a Arc<Activation>| Some((host.metadata.name.as_deref()?, host.report_on(name)?.calls.as_ref()?));
+    let by_the_circuit = [Reason::CircuitOpen, Reason::CircuitHalfOpen].map(|reason| reason.to_string());
+    let obstacle = service.condition("Ready").filter(|it| it.status == "False" && !by_the_circuit.contains(&it.reason));
     Evidence {
         service: name,
+        call_timeout: service.spec.delivery.timeout.get(),
+        obstacle: obstacle.map(|ready| format!("{}: {}", ready.reason, ready.message)),
         hub_partitions: if service.is_stopped() { 0 } else { hub_partitions },
         revision: package.map(|package| package.spec.revision()).unwrap_or_default(),
         reports: hosts.iter().filter_map(report).collect(),

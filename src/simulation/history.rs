@@ -2,27 +2,39 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-#[derive(Clone, Debug, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+const HOUR: u64 = 3_600_000;
+
+/// A `key` is an event's scope of order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
+    /// What follows happened at this many milliseconds.
+    Time(u64),
     /// The hub took an event.
     Sent(i64),
-    /// The handler took an event from the reader with that epoch. `key` is its scope of order.
+    /// The handler would never take this event. Any other is good.
+    Poison(i64),
+    /// The handler took an event from the reader with that epoch.
     Handled {
         sequence: i64,
         key: u8,
         epoch: i64,
     },
-    /// An event has used up its attempts.
-    Failed(i64),
-    /// An event may be dead-lettered with no success to convict it: it was rejected, or has waited alone too long.
-    Unwanted(i64),
+    /// An event failed a call that it had to itself.
+    Failed {
+        sequence: i64,
+        key: u8,
+    },
+    /// A call succeeded during an outage, as it needed no downstream, and the handler has no way to tell of outages.
+    Spared,
     DeadLettered(i64),
     /// A claim is one of these too.
     Checkpointed {
         sequence: i64,
         epoch: i64,
     },
-    /// A reader was lost without a planned stop, so what it had not checkpointed may come again.
+    /// A reader or an answer was lost, so what had not been checkpointed may come again.
     Crashed,
     /// The faults are over, and the stream has had time to drain.
     Ended,
@@ -31,28 +43,45 @@ pub enum Fact {
 #[derive(Debug, PartialEq)]
 pub enum Breach {
     Lost(i64),
+    /// It first succeeded after a later event, without having used up its attempts.
     OutOfOrder(i64),
+    /// Its last delivery came before that of an earlier event.
+    LastOutOfOrder(i64),
     Repeated(i64),
     /// By that epoch.
     StaleWrite(i64),
     /// A replaced reader delivered an event that came after its successor had begun.
     TakenBack(i64),
-    /// It was dead-lettered though nothing showed that the downstream was there.
-    Drained(i64),
+    /// A good event was dead-lettered, and neither exception to the fourth promise applies.
+    GoodDeadLetter(i64),
     /// The checkpoint never passed it.
     Stuck(i64),
 }
 
+/// An event that has failed, and has since been neither handled nor dead-lettered.
+struct Failing {
+    key: u8,
+    since: u64,
+    later_succeeded: bool,
+    others_were_spared: bool,
+}
+
 #[derive(Default)]
 struct Checker {
+    attempts: u32,
+    now: u64,
     sent: Option<i64>,
+    poison: BTreeSet<i64>,
     handled: BTreeSet<i64>,
     dead: BTreeSet<i64>,
-    failed: BTreeSet<i64>,
-    /// Failed, with no later event handled since.
-    suspects: BTreeSet<i64>,
-    condemned: BTreeSet<i64>,
+    failures: BTreeMap<i64, u32>,
+    failing: BTreeMap<i64, Failing>,
+    /// Last handled while an earlier event of its key was failing.
+    went_ahead: BTreeSet<i64>,
     latest_of_key: BTreeMap<u8, i64>,
+    /// By key and sequence number: how many deliveries came before its last.
+    last_deliveries: BTreeMap<(u8, i64), usize>,
+    deliveries: usize,
     /// What had been sent when each epoch first delivered.
     begun: BTreeMap<i64, Option<i64>>,
     highest_epoch: i64,
@@ -70,64 +99,124 @@ impl Checker {
         self.begun.entry(epoch).or_insert(self.sent);
         let fence = self.begun.range(epoch + 1..).find_map(|(_, sent)| *sent);
         unless(fence.is_none_or(|fence| sequence <= fence), Breach::TakenBack(sequence))?;
-        let later = self.suspects.split_off(&sequence);
-        self.condemned.extend(std::mem::replace(&mut self.suspects, later));
-        self.suspects.remove(&sequence);
+        // Nothing can order the calls that a replaced reader still had under way.
+        if epoch >= self.highest_epoch {
+            self.last_deliveries.insert((key, sequence), self.deliveries);
+            self.deliveries += 1;
+        }
+
+        let may_repeat = self.went_ahead.remove(&sequence) || self.crashed;
+        self.failing.remove(&sequence);
+        for (_, earlier) in self.failing.range_mut(..sequence) {
+            earlier.later_succeeded = true;
+            if earlier.key == key {
+                self.went_ahead.insert(sequence);
+            }
+        }
 
         let latest = self.latest_of_key.entry(key).or_insert(sequence);
         *latest = sequence.max(*latest);
+        let used_its_attempts = self.failures.get(&sequence).is_some_and(|failures| *failures >= self.attempts);
         match self.handled.insert(sequence) {
-            true => unless(sequence == *latest || self.failed.contains(&sequence), Breach::OutOfOrder(sequence)),
-            false => unless(self.crashed, Breach::Repeated(sequence)),
+            true => unless(sequence == *latest || used_its_attempts, Breach::OutOfOrder(sequence)),
+            false => unless(may_repeat, Breach::Repeated(sequence)),
         }
+    }
+
+    fn is_finished(&self, sequence: i64) -> bool {
+        self.handled.contains(&sequence) || self.dead.contains(&sequence)
+    }
+
+    /// Whether one of the two exceptions covers a good event.
+    fn may_be_given_up(&self, sequence: i64) -> bool {
+        let Some(failing) = self.failing.get(&sequence) else { return false };
+        let mut others = (self.unpassed..=self.sent.unwrap_or(-1)).filter(|other| *other != sequence);
+        let after_an_hour = self.now - failing.since >= HOUR
+            && (failing.later_succeeded || others.all(|other| self.is_finished(other)));
+        after_an_hour || failing.others_were_spared
+    }
+
+    fn end(&self) -> Result<(), Breach> {
+        unless(self.sent < Some(self.unpassed), Breach::Stuck(self.unpassed))?;
+        let kept = self.last_deliveries.iter().filter(|((_, sequence), _)| !self.dead.contains(sequence));
+        kept.clone().zip(kept.skip(1)).try_for_each(|(((key, _), place), ((next_key, next), next_place))| {
+            unless(key != next_key || place < next_place, Breach::LastOutOfOrder(*next))
+        })
     }
 
     fn learn(&mut self, fact: &Fact) -> Result<(), Breach> {
         match *fact {
+            Fact::Time(now) => self.now = now,
             Fact::Sent(sequence) => self.sent = self.sent.max(Some(sequence)),
+            Fact::Poison(sequence) => _ = self.poison.insert(sequence),
             Fact::Handled { sequence, key, epoch } => self.handle(sequence, key, epoch)?,
-            Fact::Failed(sequence) => _ = (self.failed.insert(sequence), self.suspects.insert(sequence)),
-            Fact::Unwanted(sequence) => _ = self.condemned.insert(sequence),
+            Fact::Failed { sequence, key } => {
+                *self.failures.entry(sequence).or_default() += 1;
+                let failing = Failing { key, since: self.now, later_succeeded: false, others_were_spared: false };
+                self.failing.entry(sequence).or_insert(failing);
+            }
+            Fact::Spared => self.failing.values_mut().for_each(|failing| failing.others_were_spared = true),
             Fact::DeadLettered(sequence) => {
-                unless(self.condemned.contains(&sequence), Breach::Drained(sequence))?;
+                let may = self.poison.contains(&sequence) || self.dead.contains(&sequence);
+                unless(may || self.may_be_given_up(sequence), Breach::GoodDeadLetter(sequence))?;
                 self.dead.insert(sequence);
+                self.failing.remove(&sequence);
             }
             Fact::Checkpointed { sequence, epoch } => {
                 unless(epoch >= self.highest_epoch, Breach::StaleWrite(epoch))?;
                 for passed in self.unpassed..=sequence {
-                    unless(self.handled.contains(&passed) || self.dead.contains(&passed), Breach::Lost(passed))?;
+                    unless(self.is_finished(passed), Breach::Lost(passed))?;
                 }
                 (self.highest_epoch, self.unpassed) = (epoch, self.unpassed.max(sequence + 1));
             }
             Fact::Crashed => self.crashed = true,
-            Fact::Ended => unless(self.sent < Some(self.unpassed), Breach::Stuck(self.unpassed))?,
+            Fact::Ended => self.end()?,
         }
         Ok(())
     }
 }
 
-pub fn check(history: &[Fact]) -> Result<(), Breach> {
-    let mut checker = Checker::default();
+/// `attempts` is the service's `maxAttempts`.
+pub fn check(history: &[Fact], attempts: u32) -> Result<(), Breach> {
+    let mut checker = Checker { attempts, ..Checker::default() };
     history.iter().try_for_each(|fact| checker.learn(fact))
 }
 
 #[test]
 fn the_checker_finds_each_breach() {
-    use Fact::{Crashed, DeadLettered, Ended, Failed, Sent, Unwanted};
+    use Fact::{Crashed, DeadLettered, Ended, Poison, Sent, Spared, Time};
     let by = |epoch, sequence| Fact::Handled { sequence, key: 0, epoch };
     let at = |epoch, sequence| Fact::Checkpointed { sequence, epoch };
+    let fail = |sequence| Fact::Failed { sequence, key: 0 };
     for (history, verdict) in [
         (vec![by(1, 1), at(1, 1)], Err(Breach::Lost(0))),
-        (vec![by(1, 1), by(1, 0)], Err(Breach::OutOfOrder(0))),
+        (vec![fail(0), by(1, 1), by(1, 0)], Err(Breach::OutOfOrder(0))),
+        (vec![fail(0), fail(0), by(1, 1), by(1, 0), at(1, 1), Ended], Err(Breach::LastOutOfOrder(1))),
+        (vec![fail(0), fail(0), by(1, 1), by(1, 0), by(1, 1), at(1, 1), Ended], Ok(())),
+        (vec![fail(0), fail(0), by(1, 1), by(1, 0), by(1, 1), by(1, 1)], Err(Breach::Repeated(1))),
         (vec![by(1, 0), by(2, 0)], Err(Breach::Repeated(0))),
         (vec![at(2, -1), at(1, -1)], Err(Breach::StaleWrite(1))),
         (vec![Sent(0), by(2, 0), Sent(1), by(1, 1)], Err(Breach::TakenBack(1))),
-        (vec![by(1, 0), Failed(1), Failed(2), DeadLettered(1)], Err(Breach::Drained(1))),
-        (vec![Sent(1), by(1, 0), Failed(1), at(1, 0), Ended], Err(Breach::Stuck(1))),
-        (vec![Failed(0), by(1, 1), by(1, 0), Crashed, by(1, 1)], Ok(())),
+        (vec![Sent(1), by(1, 0), fail(1), at(1, 0), Ended], Err(Breach::Stuck(1))),
         (vec![Sent(1), by(2, 0), Crashed, by(1, 0), by(1, 1)], Ok(())),
-        (vec![Sent(2), Failed(0), by(1, 1), DeadLettered(0), Unwanted(2), DeadLettered(2), at(1, 2), Ended], Ok(())),
+        (vec![Sent(1), Poison(0), fail(0), by(1, 1), DeadLettered(0), at(1, 1), Ended], Ok(())),
+        (vec![Sent(1), fail(0), by(1, 1), Time(HOUR - 1), DeadLettered(0)], Err(Breach::GoodDeadLetter(0))),
+        (vec![Sent(1), fail(0), fail(1), Time(HOUR), DeadLettered(0)], Err(Breach::GoodDeadLetter(0))),
+        (vec![Sent(2), fail(0), by(1, 1), Time(HOUR), DeadLettered(0)], Ok(())),
+        (vec![Sent(0), fail(0), Time(HOUR), DeadLettered(0)], Ok(())),
+        (vec![Sent(1), fail(0), by(1, 1), Spared, DeadLettered(0)], Ok(())),
     ] {
-        assert_eq!(check(&history), verdict, "{history:?}");
+        assert_eq!(check(&history, 2), verdict, "{history:?}");
+    }
+}
+
+/// Simulated runs of the rule by which one success convicted the events that had failed before it.
+#[test]
+fn the_checker_refuses_the_histories_of_conviction_by_one_success() {
+    let text = std::fs::read_to_string("tests/vectors/histories-one-success-convicts.json").unwrap();
+    let histories: BTreeMap<String, Vec<Fact>> = serde_json::from_str(&text).unwrap();
+    assert_eq!(histories.len(), 3);
+    for (name, history) in histories {
+        assert!(matches!(check(&history, 3), Err(Breach::GoodDeadLetter(_))), "{name}");
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A worker's loop is modelled here, as [`crate::worker`] is not pure; the end-to-end tests cover that one.
 
+mod downstream;
 mod history;
 mod scenarios;
 mod world;

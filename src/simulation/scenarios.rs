@@ -1,28 +1,34 @@
 //! The runs, and what is asked of each.
 
+use std::ops::Range;
+
 use proptest::prelude::*;
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 
 use super::{
+    downstream::{Downstream, Nature, Symptom},
     history::{Fact, check},
-    world::{Nature, Planned, Scenario, Upset, World},
+    world::{Planned, Scenario, Upset, World},
 };
 use crate::{
-    api::{CircuitAction, CircuitSpec, Delivery},
+    api::{CircuitAction, CircuitSpec, Delivery, OnFailure},
     delivery::Cause,
-    testing::seeded,
+    testing::{seed, seeded},
 };
 
 const SECOND: u64 = 1000;
-const HOUR: u64 = 3600 * SECOND;
+const MINUTE: u64 = 60 * SECOND;
+const HOUR: u64 = 60 * MINUTE;
+const DAY: u64 = 24 * HOUR;
+const ORDERINGS: [&str; 2] = ["Partition", "Key"];
 
-fn plain(events: Vec<Vec<Planned>>) -> Scenario {
+fn plain(events: Vec<Vec<Planned>>, delivery: Value) -> Scenario {
     Scenario {
-        delivery: Delivery::default(),
+        delivery: from_value::<Delivery>(delivery).unwrap(),
         circuit: CircuitSpec::default(),
-        workers: events.len().min(3),
+        workers: 2,
         events,
-        outages: Vec::new(),
+        downstream: Downstream::default(),
         upsets: Vec::new(),
     }
 }
@@ -31,50 +37,207 @@ fn stream(count: u64, every: u64, nature: impl Fn(u64) -> Nature) -> Vec<Planned
     (0..count).map(|n| Planned { arrives: n * every, key: (n % 7) as u8, nature: nature(n) }).collect()
 }
 
+fn poison_at(places: Range<u64>, poison: Nature) -> impl Fn(u64) -> Nature {
+    move |n| if places.contains(&n) { poison } else { Nature::Good }
+}
+
 /// Holds the run to the promises, and to getting through.
-fn run(scenario: &Scenario, limit: u64) -> World {
+#[track_caller]
+fn run(scenario: &Scenario, limit: u64, case: &str) -> World {
     let mut world = World::new(scenario.clone());
     let finished = world.run(limit);
-    for partition in &world.partitions {
-        assert_eq!(check(&partition.history), Ok(()));
+    assert!(finished, "{case}: it is stuck with the circuit {:?}: {}", world.status.state, world.status.message);
+    for partition in &mut world.partitions {
+        partition.history.push(Fact::Ended);
+        assert_eq!(check(&partition.history, scenario.delivery.retry.max_attempts as u32), Ok(()), "{case}");
     }
-    assert!(finished, "it is stuck with the circuit {:?}: {}", world.status.state, world.status.message);
     world
 }
 
-fn handled(history: &[Fact]) -> Vec<i64> {
-    history
+/// Including those that an exception to the promise allows.
+fn good_dead_letters(world: &World, scenario: &Scenario) -> usize {
+    let dead = world
+        .partitions
         .iter()
-        .filter_map(|fact| if let Fact::Handled { sequence, .. } = fact { Some(*sequence) } else { None })
-        .collect()
+        .zip(&scenario.events)
+        .flat_map(|(partition, events)| partition.dead.keys().map(|sequence| events[*sequence as usize].nature));
+    dead.filter(|nature| !nature.is_poison()).count()
 }
 
-#[test]
-fn an_outage_leaves_no_dead_letter_but_those_of_the_round_in_which_it_ends() {
-    for (partitions, every) in [(1, 200), (4, 200), (32, 1000), (1, 60 * SECOND), (4, 60 * SECOND), (32, 60 * SECOND)] {
-        for (length, opens) in [(10 * SECOND, false), (300 * SECOND, true)] {
-            let (count, outage) = ((length + 180 * SECOND) / every, 59 * SECOND..59 * SECOND + length);
-            let events = vec![stream(count, every, |_| Nature::Good); partitions];
-            let world = run(&Scenario { outages: vec![(outage.clone(), 500)], ..plain(events) }, HOUR);
-            let case = format!("{partitions} partitions, an event every {every} ms, {length} ms");
-            assert!(world.openings > 0 || !opens, "{case}");
-            for partition in &world.partitions {
-                assert!(partition.dead.values().all(|(cause, time)| *cause == Cause::Convicted && (outage.end..outage.end + 20).contains(time)), "{case}");
-                let expected: Vec<_> = (0..count as i64).filter(|n| !partition.dead.contains_key(n)).collect();
-                assert_eq!(handled(&partition.history), expected, "{case}");
+#[derive(Clone, Copy, Debug)]
+enum Trouble {
+    Outage(u64),
+    Flapping,
+    Flaky(f64),
+}
+
+/// Two hub partitions, on which the trouble begins in mid-stream. Workers crash and hand over all the while.
+fn troubled(trouble: Trouble, symptom: Symptom, every: u64, ordering: &str, random: &mut fastrand::Rng) -> Scenario {
+    let start = 20 * every + random.u64(10..60);
+    let mut downstream = Downstream { symptom, seed: random.u64(..), ..Downstream::default() };
+    let length = match trouble {
+        Trouble::Outage(length) => length + random.u64(..length / 4),
+        Trouble::Flapping | Trouble::Flaky(_) => (100 * every).max(10 * MINUTE),
+    };
+    let end = start + length;
+    match trouble {
+        Trouble::Outage(_) => downstream.outages.push(start..end),
+        Trouble::Flaky(share) => downstream.flaky = Some((start..end, share)),
+        Trouble::Flapping => {
+            let (up, down) = (random.u64(50..5 * SECOND), random.u64(SECOND..10 * SECOND));
+            downstream.outages = (start..end).step_by((up + down) as usize).map(|from| from..from + down).collect();
+        }
+    }
+
+    let (keys, has_poison) = (random.u8(1..40), random.bool());
+    let mut events = || {
+        // A stream that would outgrow a quick test falls silent, and takes up again before the trouble ends.
+        let first = if length >= DAY { 50 } else { 150 };
+        let resumes = end.saturating_sub(10 * every).max(first * every);
+        let arrivals = (0..first).map(|n| n * every).chain((0..30).map(|n| resumes + n * every));
+        let event = |arrives| {
+            let is_poison = has_poison && random.u8(..50) == 0;
+            let poison = [Nature::Failing, Nature::Rejected, Nature::Hanging, Nature::Killing][random.usize(..4)];
+            Planned { arrives, key: random.u8(..keys), nature: if is_poison { poison } else { Nature::Good } }
+        };
+        // The last poison would otherwise wait for events to judge it.
+        let last =
+            (1..=8).map(|n| Planned { arrives: resumes + 60 * every + n * 10 * MINUTE, key: 0, nature: Nature::Good });
+        arrivals.map(event).chain(last).collect()
+    };
+    let events = vec![events(), events()];
+    let upsets = (0..12).map(|_| {
+        let upset = [Upset::Crash, Upset::Handover, Upset::Seize][random.usize(..3)](random.usize(..2));
+        (random.u64(start..end + 20 * every + SECOND), upset)
+    });
+    let upsets = upsets.collect();
+    let delivery = json!({"ordering": ordering, "maxBatchSize": random.choice([1, 10, 100])});
+    Scenario { downstream, upsets, ..plain(events, delivery) }
+}
+
+/// Each kind of failure, at each pace, under both orderings. `PENSTOCK_SIMULATIONS` is how often.
+fn no_good_dead_letter_in(troubles: &[Trouble]) {
+    let times = std::env::var("PENSTOCK_SIMULATIONS").map_or(1, |times| times.parse().unwrap());
+    for seed in seed()..seed() + times {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for (trouble, symptom) in troubles.iter().flat_map(|it| Symptom::FAILING.map(|symptom| (*it, symptom))) {
+            for (every, ordering) in [0, SECOND, MINUTE].into_iter().flat_map(|it| ORDERINGS.map(|by| (it, by))) {
+                let case = format!("PENSTOCK_SEED={seed}: {trouble:?}, {symptom:?}, every {every} ms, by {ordering}");
+                let scenario = troubled(trouble, symptom, every, ordering, &mut random);
+                assert_eq!(good_dead_letters(&run(&scenario, 3 * DAY, &case), &scenario), 0, "{case}");
             }
         }
     }
 }
 
 #[test]
-fn a_run_of_300_poison_events_opens_the_circuit_and_is_got_through() {
-    for poison in [Nature::Rejected, Nature::Failing, Nature::Hanging, Nature::Killing] {
-        let events = stream(400, 0, |n| if (50..350).contains(&n) { poison } else { Nature::Good });
-        let world = run(&plain(vec![events]), 24 * HOUR);
-        assert!(world.openings > 0, "{poison:?}");
-        assert_eq!(handled(&world.partitions[0].history), (0..50).chain(350..400).collect::<Vec<_>>(), "{poison:?}");
+fn outages_of_a_second_to_an_hour_leave_no_good_dead_letter() {
+    no_good_dead_letter_in(&[SECOND, 20 * SECOND, 5 * MINUTE, HOUR].map(Trouble::Outage));
+}
+
+#[test]
+fn an_outage_of_a_day_leaves_no_good_dead_letter() {
+    no_good_dead_letter_in(&[Trouble::Outage(DAY)]);
+}
+
+#[test]
+fn flapping_leaves_no_good_dead_letter() {
+    no_good_dead_letter_in(&[Trouble::Flapping]);
+}
+
+#[test]
+fn flakiness_leaves_no_good_dead_letter() {
+    no_good_dead_letter_in(&[0.05, 0.3, 0.6].map(Trouble::Flaky));
+}
+
+#[test]
+fn an_outage_that_spares_some_events_dead_letters_the_rest_unless_the_handler_tells_of_it() {
+    for ordering in ORDERINGS {
+        let dead_letters = |symptom, has_health_path| {
+            let events = stream(600, 200, |n| if n % 10 == 0 { Nature::Independent } else { Nature::Good });
+            let outages = std::iter::once(SECOND..61 * SECOND).collect();
+            let downstream = Downstream { symptom, outages, has_health_path, ..Downstream::default() };
+            let scenario = Scenario { downstream, ..plain(vec![events], json!({"ordering": ordering})) };
+            good_dead_letters(&run(&scenario, DAY, ordering), &scenario)
+        };
+        assert!(dead_letters(Symptom::Instant, false) > 0, "{ordering}");
+        assert_eq!([dead_letters(Symptom::Instant, true), dead_letters(Symptom::Unavailable, false)], [0, 0]);
     }
+}
+
+#[test]
+fn a_lone_event_is_given_up_after_an_hour_of_outage_unless_the_handler_tells_of_it() {
+    for (has_health_path, dead_letters) in [(false, 1), (true, 0)] {
+        let outages = std::iter::once(0..2 * HOUR).collect();
+        let downstream = Downstream { outages, has_health_path, ..Downstream::default() };
+        // The hour is kept with the checkpoint.
+        let upsets = (1..12).map(|n| (n * 10 * MINUTE, Upset::Handover(0))).collect();
+        let scenario = Scenario { downstream, upsets, ..plain(vec![stream(1, 0, |_| Nature::Good)], json!({})) };
+        assert_eq!(good_dead_letters(&run(&scenario, DAY, "lone"), &scenario), dead_letters);
+    }
+}
+
+#[test]
+fn an_outage_opens_the_circuit_at_any_pace() {
+    for (partitions, every) in [(1, 200), (4, SECOND), (1, MINUTE), (32, MINUTE)] {
+        for ordering in ORDERINGS {
+            let events = vec![stream(7 * MINUTE / every, every, |_| Nature::Good); partitions];
+            let outages = std::iter::once(59 * SECOND..6 * MINUTE).collect();
+            let downstream = Downstream { outages, ..Downstream::default() };
+            let case = format!("{partitions} partitions, an event every {every} ms, by {ordering}");
+            let world = run(&Scenario { downstream, ..plain(events, json!({"ordering": ordering})) }, HOUR, &case);
+            assert_eq!(world.openings, 1, "{case}");
+        }
+    }
+}
+
+#[test]
+fn on_a_quiet_stream_poison_is_a_dead_letter_within_five_later_events() {
+    for poison in [Nature::Failing, Nature::Hanging, Nature::Killing] {
+        for ordering in ORDERINGS {
+            let (events, case) = (stream(9, 5 * MINUTE, poison_at(1..2, poison)), format!("{poison:?} by {ordering}"));
+            let world = run(&plain(vec![events], json!({"ordering": ordering})), DAY, &case);
+            let (cause, time) = world.partitions[0].dead[&1];
+            assert_eq!((cause, world.openings), (Cause::Convicted, 0), "{case}");
+            assert!(time < 7 * 5 * MINUTE, "{case}: at {time} ms");
+        }
+    }
+}
+
+#[test]
+fn poison_near_the_end_of_a_stream_is_given_up_after_an_hour_and_opens_no_circuit() {
+    let world = run(&plain(vec![stream(6, 0, poison_at(2..5, Nature::Failing))], json!({})), DAY, "the end");
+    assert_eq!((world.partitions[0].dead.len(), world.openings), (3, 0));
+    for (cause, time) in world.partitions[0].dead.values() {
+        assert!(*cause == Cause::Abandoned && (HOUR..HOUR + 2 * MINUTE).contains(time), "{cause:?} at {time} ms");
+    }
+}
+
+/// Fifty good events, a run of poison, and fifty more.
+fn gets_through_a_run(length: u64, ordering: &str, keys: usize) {
+    for poison in [Nature::Rejected, Nature::Failing, Nature::Hanging, Nature::Killing] {
+        let mut events = stream(length + 100, 0, poison_at(50..50 + length, poison));
+        events.iter_mut().enumerate().for_each(|(n, event)| event.key = (n % keys) as u8);
+        let world = run(&plain(vec![events], json!({"ordering": ordering})), 2 * DAY, &format!("{poison:?}"));
+        assert_eq!(world.partitions[0].dead.len() as u64, length, "{poison:?}");
+    }
+}
+
+#[test]
+fn a_run_of_300_poison_events_is_got_through_with_no_person() {
+    ORDERINGS.into_iter().for_each(|ordering| gets_through_a_run(300, ordering, 7));
+}
+
+#[test]
+fn poison_at_the_head_of_every_key_is_got_past() {
+    gets_through_a_run(45, "Key", 40);
+}
+
+#[test]
+fn hanging_poison_at_the_head_of_many_hub_partitions_is_got_past() {
+    let events = vec![stream(12, 0, poison_at(0..2, Nature::Hanging)); 32];
+    let world = run(&plain(events, json!({})), DAY, "32 hub partitions");
+    assert!(world.openings > 0 && world.partitions.iter().all(|partition| partition.dead.len() == 2));
 }
 
 fn scenarios() -> impl Strategy<Value = Scenario> {
@@ -84,7 +247,11 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
         events.sort_by_key(|event| event.arrives);
         events
     });
-    let outage = (0..30 * SECOND, 0..40 * SECOND, prop::sample::select(vec![500, 503]));
+    let outage = (0..30 * SECOND, 0..40 * SECOND).prop_map(|(start, length)| start..start + length);
+    let symptom = prop::sample::select([&Symptom::FAILING[..], &[Symptom::Unavailable]].concat());
+    let downstream = (prop::collection::vec(outage, 0..3), symptom, any::<bool>()).prop_map(
+        |(outages, symptom, has_health_path)| Downstream { outages, symptom, has_health_path, ..Downstream::default() },
+    );
     let upset = (0..40 * SECOND, 0..4usize, 0..12usize).prop_map(|(time, kind, which)| match kind {
         0 => vec![(time, Upset::Crash(which))],
         1 => vec![(time, Upset::Handover(which))],
@@ -92,14 +259,8 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
         _ => vec![(time, Upset::ByHand(CircuitAction::Open)), (time + SECOND, Upset::ByHand(CircuitAction::Close))],
     });
     let rules = (1..20, 1..4, any::<bool>(), 0..12);
-    let parts = (
-        prop::collection::vec(events, 1..4),
-        prop::collection::vec(outage, 0..3),
-        prop::collection::vec(upset, 0..5),
-        rules,
-        1..4usize,
-    );
-    parts.prop_map(|(events, outages, upsets, (batch, attempts, by_key, threshold), workers)| Scenario {
+    let parts = (prop::collection::vec(events, 1..4), downstream, prop::collection::vec(upset, 0..5), rules, 1..4usize);
+    parts.prop_map(|(events, downstream, upsets, (batch, attempts, by_key, threshold), workers)| Scenario {
         delivery: from_value(json!({
             "maxBatchSize": batch, "timeout": "2s", "retry": {"maxAttempts": attempts},
             "ordering": if by_key { "Key" } else { "Partition" }, "maxConcurrency": by_key.then_some(3),
@@ -109,7 +270,7 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
             json!({"failureThreshold": threshold, "stalledFor": "20s", "recovery": {"after": "5s", "maxAfter": "1m"}}),
         )
         .unwrap(),
-        outages: outages.into_iter().map(|(start, length, status)| (start..start + length, status)).collect(),
+        downstream,
         upsets: upsets.concat(),
         events,
         workers,
@@ -119,25 +280,19 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
 proptest! {
     #![proptest_config(seeded(300))]
 
-    /// Each stream ends in good events, because only a success can tell poison from an outage.
+    /// Each stream ends in good events, because only successes can tell poison from an outage.
     #[test]
     fn the_promises_hold_and_the_stream_drains(mut scenario in scenarios()) {
         for events in &mut scenario.events {
-            events.extend((0..6).map(|n| Planned { arrives: u64::from(n + 1) * 100 * SECOND, key: 10 + n, nature: Nature::Good }));
+            events.extend((1..=30).map(|n| Planned { arrives: u64::from(n + 10) * 10 * SECOND, key: 10 + n, nature: Nature::Good }));
         }
-        let world = run(&scenario, 2 * HOUR);
-        for (partition, events) in world.partitions.iter().zip(&scenario.events) {
-            for sequence in partition.dead.keys().filter(|sequence| events[**sequence as usize].nature == Nature::Good) {
-                let in_an_outage = scenario.outages.iter().any(|(_, status)| *status == 500);
-                prop_assert!(in_an_outage, "good event {sequence} was dead-lettered: {:?}", partition.dead);
-            }
-        }
+        prop_assert_eq!(good_dead_letters(&run(&scenario, DAY, "a property"), &scenario), 0);
     }
 
     #[test]
     fn block_gets_through_outages_with_no_dead_letter(mut scenario in scenarios()) {
-        scenario.delivery.on_failure = crate::api::OnFailure::Block;
+        scenario.delivery.on_failure = OnFailure::Block;
         scenario.events.iter_mut().flatten().for_each(|event| event.nature = Nature::Good);
-        prop_assert!(run(&scenario, HOUR).partitions.iter().all(|partition| partition.dead.is_empty()));
+        prop_assert!(run(&scenario, HOUR, "a property").partitions.iter().all(|partition| partition.dead.is_empty()));
     }
 }

@@ -1,35 +1,27 @@
 //! The simulated parts. Time is in milliseconds, and jumps to the next thing that happens.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 
-use super::history::Fact;
+use super::{
+    downstream::{CALL_TIME, Downstream, Nature},
+    history::Fact,
+};
 use crate::{
     api::{CircuitSpec, CircuitState, CircuitStatus, CircuitView, Delivery, FailureRecord, HubPartition, Ordering},
-    circuit::{self, Breaker, Evidence, Mode},
-    delivery::{Call, CallError, Cause, Dispatcher, Notes, Outcome, Resume},
+    circuit::{self, Breaker, Evidence, Hosted, Mode},
+    delivery::{Call, CallEnd, Cause, Dispatcher, Notes, Outcome, Remedies, Resume},
     event::{Event, Position},
     store::checkpoint::{Checkpoint, Claim},
 };
 
 const SERVICE: &str = "service";
-const CALL_TIME: u64 = 5;
 const CHECKPOINT_INTERVAL: u64 = 5000;
 const RESTART_TIME: u64 = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Nature {
-    Good,
-    Rejected,
-    Failing,
-    Hanging,
-    Killing,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Planned {
@@ -56,8 +48,7 @@ pub struct Scenario {
     pub workers: usize,
     /// By hub partition, in order of arrival.
     pub events: Vec<Vec<Planned>>,
-    /// When every call gets this status.
-    pub outages: Vec<(Range<u64>, u16)>,
+    pub downstream: Downstream,
     pub upsets: Vec<(u64, Upset)>,
 }
 
@@ -65,6 +56,8 @@ pub struct Partition {
     stored: Checkpoint,
     worker: usize,
     epoch: i64,
+    /// How many events the hub has taken.
+    arrived: usize,
     pub history: Vec<Fact>,
     /// With the time at which each was written.
     pub dead: BTreeMap<i64, (Cause, u64)>,
@@ -78,10 +71,11 @@ struct Reader {
     dispatcher: Dispatcher,
     next: usize,
     /// When each ends, and how.
-    calls: Vec<(u64, Call, Outcome)>,
+    calls: Vec<(u64, Call, CallEnd)>,
     /// Calls that wait for their turn at the handler.
     queued: Vec<Call>,
     stopping: bool,
+    /// When the next checkpoint is due, if anything may have changed.
     save_at: u64,
 }
 
@@ -95,6 +89,7 @@ pub struct World {
     /// When each worker's handler listens again.
     down_until: Vec<u64>,
     pub status: CircuitStatus,
+    circuit_wake: Option<Timestamp>,
     pub openings: usize,
 }
 
@@ -115,6 +110,7 @@ impl World {
             stored: Checkpoint { read: None, position: Some(Position::start()), notes: Notes::default(), claim: None },
             worker: index % scenario.workers,
             epoch: 1,
+            arrived: 0,
             history: Vec::new(),
             dead: BTreeMap::new(),
         };
@@ -126,6 +122,7 @@ impl World {
             breakers: (0..scenario.workers).map(|_| Breaker::new(view.clone(), false, time(0))).collect(),
             down_until: vec![0; scenario.workers],
             status,
+            circuit_wake: None,
             openings: 0,
             scenario,
         }
@@ -134,6 +131,7 @@ impl World {
     /// Returns whether every event was checkpointed by `limit`.
     pub fn run(&mut self, limit: u64) -> bool {
         while self.now <= limit {
+            self.take_arrivals();
             while self.step() {}
             let done = |(partition, events): (&Partition, &Vec<Planned>)| {
                 partition.stored.position.as_ref().map(|p| p.sequence + 1) == Some(events.len() as i64)
@@ -146,25 +144,33 @@ impl World {
         false
     }
 
+    fn take_arrivals(&mut self) {
+        for (partition, events) in self.partitions.iter_mut().zip(&self.scenario.events) {
+            partition.history.pop_if(|last| matches!(last, Fact::Time(_)));
+            partition.history.push(Fact::Time(self.now));
+            while let Some(event) = events.get(partition.arrived).filter(|event| event.arrives <= self.now) {
+                let sequence = partition.arrived as i64;
+                partition.history.push(Fact::Sent(sequence));
+                partition.history.extend(event.nature.is_poison().then_some(Fact::Poison(sequence)));
+                partition.arrived += 1;
+            }
+        }
+    }
+
     fn instant(&self) -> Instant {
         self.origin + Duration::from_millis(self.now)
     }
 
     fn next_time(&self) -> u64 {
         let stamps = self.breakers.iter().filter_map(|breaker| breaker.next_wake(time(self.now)));
-        let stamps = stamps
-            .chain(circuit::next_wake(&self.scenario.circuit, &self.status))
-            .map(|stamp| stamp.as_millisecond() as u64);
+        let stamps = stamps.chain(self.circuit_wake).map(|stamp| stamp.as_millisecond() as u64);
         let of_reader = |reader: &Reader| {
             let wake = reader
                 .dispatcher
                 .next_wake(self.instant())
                 .map(|wake| (wake - self.origin).as_micros().div_ceil(1000) as u64);
-            let arrival = self.scenario.events[reader.partition]
-                .iter()
-                .skip(reader.next)
-                .map(|e| e.arrives)
-                .find(|at| *at > self.now);
+            let arrived = self.partitions[reader.partition].arrived;
+            let arrival = self.scenario.events[reader.partition].get(arrived).map(|event| event.arrives);
             reader
                 .calls
                 .iter()
@@ -232,16 +238,19 @@ impl World {
 
     fn operate(&mut self) -> bool {
         let (now, view, mut changed) = (time(self.now), self.view(), false);
+        let call_timeout = self.scenario.delivery.timeout.get();
         for worker in 0..self.breakers.len() {
             let held = (0..self.partitions.len()).filter(|partition| self.holder(*partition) == Some(worker)).count();
-            self.breakers[worker].follow(&view, &BTreeMap::from([(SERVICE.to_owned(), held)]), now);
+            let hosted = Hosted { hub_partitions: held, call_timeout };
+            self.breakers[worker].follow(&view, &BTreeMap::from([(SERVICE.to_owned(), hosted)]), now);
             changed |= self.breakers[worker].advance(now);
         }
         let reports: Vec<_> = self.breakers.iter().filter_map(|breaker| breaker.report(SERVICE, now)).collect();
         let reports = ["a", "b", "c", "d"].into_iter().zip(&reports).collect();
-        let evidence =
-            Evidence { service: SERVICE, revision: String::new(), hub_partitions: self.partitions.len(), reports };
-        let next = circuit::step(&self.scenario.circuit, &self.status, &[evidence], now);
+        let hub_partitions = self.partitions.len();
+        let evidence = [Evidence { service: SERVICE, hub_partitions, call_timeout, reports, ..Evidence::default() }];
+        let next = circuit::step(&self.scenario.circuit, &self.status, &evidence, now);
+        self.circuit_wake = circuit::next_wake(&self.scenario.circuit, &next, &evidence);
         if next.transition != self.status.transition {
             self.openings += usize::from(self.status.state == CircuitState::Closed);
             self.partitions.iter_mut().for_each(|partition| partition.epoch += 1);
@@ -259,7 +268,6 @@ impl World {
         if admitted {
             let (position, notes) = reader.dispatcher.checkpoint(0);
             partition.history.push(Fact::Checkpointed { sequence: position.sequence, epoch: reader.epoch });
-            let notes = serde_json::from_value(serde_json::json!(notes)).unwrap();
             partition.stored = Checkpoint { read: None, position: Some(position), notes, claim: Some(claim) };
         }
         admitted
@@ -269,7 +277,7 @@ impl World {
         let (now, mut changed) = (self.now, false);
         self.readers.retain_mut(|reader| {
             let breaker = &mut self.breakers[reader.worker];
-            reader.stopping |= breaker.mode(SERVICE) != reader.mode;
+            reader.stopping |= breaker.mode() != reader.mode;
             if reader.stopping {
                 reader.queued.drain(..).for_each(|call| reader.dispatcher.withdraw(call.lane));
             }
@@ -277,7 +285,7 @@ impl World {
             let due = reader.save_at <= now;
             let fenced = (ended || due) && !Self::save(&mut self.partitions[reader.partition], reader);
             if due {
-                reader.save_at = now + CHECKPOINT_INTERVAL;
+                reader.save_at = u64::MAX;
             }
             if ended || fenced {
                 breaker.record_waiting(SERVICE, &place(reader.partition), 0);
@@ -287,7 +295,7 @@ impl World {
         });
         for index in 0..self.partitions.len() {
             let Some(worker) = self.holder(index) else { continue };
-            let (partition, mode) = (&mut self.partitions[index], self.breakers[worker].mode(SERVICE));
+            let (partition, mode) = (&mut self.partitions[index], self.breakers[worker].mode());
             let in_the_way = |reader: &Reader| {
                 reader.partition == index
                     && (reader.stopping || reader.worker == worker || reader.epoch == partition.epoch)
@@ -296,15 +304,19 @@ impl World {
                 continue;
             }
             let Checkpoint { position, notes, .. } = partition.stored.clone();
+            let notes = serde_json::from_str(&serde_json::to_string(&notes).unwrap()).unwrap();
             let (position, epoch) = (position.unwrap(), partition.epoch);
             partition.stored.claim = Some(Claim { owner: SERVICE.to_owned(), epoch });
             partition.history.push(Fact::Checkpointed { sequence: position.sequence, epoch });
             let (next, probe) = (
                 (position.sequence + 1) as usize,
-                if let Mode::Probe { allowance, .. } = mode { Some(allowance) } else { None },
+                if let Mode::Probe { allowance } = mode { Some(allowance) } else { None },
             );
-            let dispatcher =
-                Dispatcher::new(&self.scenario.delivery, vec![Resume { key: None, position, notes }], probe);
+            let dispatcher = Dispatcher::new(
+                &self.scenario.delivery,
+                vec![Resume { key: None, position, notes, remedies: Remedies::default() }],
+                probe,
+            );
             let (calls, queued, save_at) = (Vec::new(), Vec::new(), now + CHECKPOINT_INTERVAL);
             self.readers.push(Reader {
                 partition: index,
@@ -327,13 +339,11 @@ impl World {
         let (instant, now, reader) = (self.instant(), self.now, &mut self.readers[index]);
         let (partition, breaker) = (&mut self.partitions[reader.partition], &mut self.breakers[reader.worker]);
         let (events, mut happened) = (&self.scenario.events[reader.partition], false);
-        for (_, call, outcome) in reader.calls.extract_if(.., |(end, ..)| *end <= now) {
-            if matches!(outcome, Outcome::Lost(_)) {
-                reader.save_at = now;
-            }
-            outcome.verdict().into_iter().for_each(|succeeded| breaker.record_call(SERVICE, succeeded, time(now)));
-            if let Some(failure) = reader.dispatcher.finish(call.lane, outcome, instant) {
-                partition.history.push(Fact::Failed(failure.sequence));
+        for (_, call, end) in reader.calls.extract_if(.., |(time, ..)| *time <= now) {
+            let is_lost = matches!(end.outcome, Outcome::Lost(_));
+            reader.save_at = reader.save_at.min(if is_lost { now } else { now + CHECKPOINT_INTERVAL });
+            breaker.record_call(SERVICE, &end.outcome, call.events.len(), time(now));
+            if reader.dispatcher.finish(call.lane, end, instant).is_some() {
                 let (service, input, hub_partition, message) =
                     (SERVICE.to_owned(), String::new(), String::new(), String::new());
                 breaker.record_failure(FailureRecord {
@@ -349,29 +359,30 @@ impl World {
             happened = true;
         }
         while let Some(condemned) = reader.dispatcher.next_dead_letter() {
-            partition
-                .history
-                .extend((condemned.cause != Cause::Convicted).then_some(Fact::Unwanted(condemned.event.sequence)));
             partition.history.push(Fact::DeadLettered(condemned.event.sequence));
             partition.dead.entry(condemned.event.sequence).or_insert((condemned.cause, now));
             reader.dispatcher.buried(instant);
         }
-        let arrived = events.partition_point(|event| event.arrives <= now);
+        // The hub evicts a reader when its successor attaches.
+        let evicted = partition.stored.claim.as_ref().is_some_and(|claim| claim.epoch > reader.epoch);
+        let arrived = partition.arrived;
         reader.dispatcher.set_tail(0, arrived as i64 - 1, time(now), instant);
-        while reader.next < arrived && reader.dispatcher.wants(0) {
+        while !evicted && reader.next < arrived && reader.dispatcher.wants(0) {
             let (sequence, partition_key) = (reader.next as i64, Some(events[reader.next].key.to_string()));
             reader.dispatcher.push(Event { sequence, partition_key, ..Event::default() }, instant);
             reader.next += 1;
+            reader.save_at = reader.save_at.min(now + CHECKPOINT_INTERVAL);
         }
         breaker.record_waiting(SERVICE, &place(reader.partition), reader.dispatcher.waiting());
         if !reader.stopping {
-            let before = breaker.report(SERVICE, time(now));
-            breaker.record_probe(SERVICE, &place(reader.partition), reader.dispatcher.probe_end());
-            happened |= before != breaker.report(SERVICE, time(now));
             // A result may change the mode, which stops the reader before its next call.
             if !happened {
                 reader.queued.extend(reader.dispatcher.next_calls(instant));
             }
+            let before = breaker.report(SERVICE, time(now));
+            breaker.record_probe(SERVICE, &place(reader.partition), reader.dispatcher.probe_end());
+            happened |= before != breaker.report(SERVICE, time(now));
+            happened |= !evicted && reader.next < arrived && reader.dispatcher.wants(0);
         }
         happened
     }
@@ -386,7 +397,7 @@ impl World {
                     reader.calls.iter().map(|(_, call, _)| call.alone || reader.mode != Mode::Run)
                 });
                 let (busy, exclusive) = (running.clone().next().is_some(), running.any(|alone| alone));
-                let may_call = |reader: &Reader| !reader.stopping && self.breakers[worker].mode(SERVICE) == reader.mode;
+                let may_call = |reader: &Reader| !reader.stopping && self.breakers[worker].mode() == reader.mode;
                 let waiting = here().filter(|(_, reader)| may_call(reader)).filter_map(|(index, reader)| {
                     Some((index, reader.queued.first()?.alone || reader.mode != Mode::Run))
                 });
@@ -401,7 +412,10 @@ impl World {
                 }
                 let call = self.readers[index].queued.remove(0);
                 let (took, outcome) = self.handle(index, &call);
-                self.readers[index].calls.push((self.now + took, call, outcome));
+                let (downstream, ends) = (&self.scenario.downstream, self.now + took);
+                let unhealthy = (downstream.has_health_path && downstream.is_away(ends)).then(String::new);
+                let end = CallEnd { outcome, took: Duration::from_millis(took), unhealthy };
+                self.readers[index].calls.push((ends, call, end));
                 happened = true;
             }
         }
@@ -411,44 +425,41 @@ impl World {
     /// The handler: how long it takes over a call, and what comes of it.
     fn handle(&mut self, reader: usize, call: &Call) -> (u64, Outcome) {
         let Reader { partition, worker, epoch, .. } = self.readers[reader];
-        let planned: Vec<_> = call
-            .events
-            .iter()
-            .map(|event| (event.sequence, self.scenario.events[partition][event.sequence as usize]))
-            .collect();
-        let natures: BTreeSet<_> = planned.iter().map(|(_, event)| event.nature as u8).collect();
-        let (has, error) =
-            (|nature| natures.contains(&(nature as u8)), CallError { status: None, message: String::new() });
-        let answer = |status| (CALL_TIME, Outcome::of_answer(status, String::new(), None));
-        match self.scenario.outages.iter().find(|(during, _)| during.contains(&self.now)) {
-            _ if self.now < self.down_until[worker] => (1, Outcome::NotListening),
-            Some((_, status)) => answer(*status),
-            None if has(Nature::Killing) => {
-                self.down_until[worker] = self.now + RESTART_TIME;
-                for reader in self.readers.iter_mut().filter(|reader| reader.worker == worker) {
-                    for (end, _, outcome) in &mut reader.calls {
-                        if *outcome == Outcome::Done {
-                            self.partitions[reader.partition].history.push(Fact::Crashed);
-                        }
-                        (*end, *outcome) = (self.now + CALL_TIME, Outcome::Lost(error.clone()));
-                    }
+        if self.now < self.down_until[worker] {
+            return (1, Outcome::NotListening);
+        }
+        let Scenario { events, downstream, delivery, .. } = &mut self.scenario;
+        let planned = call.events.iter().map(|event| (event.sequence, events[partition][event.sequence as usize]));
+        let natures: Vec<_> = planned.clone().map(|(_, event)| event.nature).collect();
+        let (took, outcome) = downstream.answer(&natures, self.now, delivery.timeout.get().as_millis() as u64);
+
+        let history = &mut self.partitions[partition].history;
+        for (sequence, event) in planned {
+            let key = if delivery.ordering == Ordering::Key { event.key } else { 0 };
+            match outcome.verdict() {
+                Some(true) => history.push(Fact::Handled { sequence, key, epoch }),
+                Some(false) if natures.len() == 1 => history.push(Fact::Failed { sequence, key }),
+                _ => {}
+            }
+        }
+        if outcome == Outcome::Done && downstream.is_away(self.now) && !downstream.has_health_path {
+            history.push(Fact::Spared);
+        }
+        if matches!(outcome, Outcome::Lost(_)) {
+            self.kill_handler(worker, &outcome);
+        }
+        (took, outcome)
+    }
+
+    /// The calls that are under way there are `lost` too.
+    fn kill_handler(&mut self, worker: usize, lost: &Outcome) {
+        self.down_until[worker] = self.now + RESTART_TIME;
+        for reader in self.readers.iter_mut().filter(|reader| reader.worker == worker) {
+            for (time, _, end) in &mut reader.calls {
+                if end.outcome == Outcome::Done {
+                    self.partitions[reader.partition].history.push(Fact::Crashed);
                 }
-                (CALL_TIME, Outcome::Lost(error))
-            }
-            None if has(Nature::Hanging) => {
-                (self.scenario.delivery.timeout.get().as_millis() as u64, Outcome::Failed(error))
-            }
-            None if has(Nature::Failing) => answer(500),
-            None if has(Nature::Rejected) => answer(400),
-            None => {
-                let by_key = self.scenario.delivery.ordering == Ordering::Key;
-                let facts = planned.iter().map(|(sequence, event)| Fact::Handled {
-                    sequence: *sequence,
-                    key: if by_key { event.key } else { 0 },
-                    epoch,
-                });
-                self.partitions[partition].history.extend(facts);
-                answer(200)
+                (*time, end.outcome) = (self.now + CALL_TIME, lost.clone());
             }
         }
     }

@@ -12,7 +12,7 @@ use super::metrics::Meters;
 use crate::{
     api::{CircuitState, EventTimeStatus, FailureRecord, HubPartition, Problem, Reason, RuleCounts},
     circuit::{Breaker, Mode},
-    delivery::{Failure, ProbeEnd},
+    delivery::{Failure, Outcome, ProbeEnd},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,9 +30,11 @@ pub struct ReaderState {
     pub places: Vec<HubPartition>,
     /// For each part: why nothing comes from it.
     pub intake: Vec<Option<Problem>>,
-    /// Why nothing goes to the handler or the store, and the part at fault.
+    /// Why nothing goes to the handler, and the part at fault.
     pub delivery: Option<Problem>,
     pub stalled_part: usize,
+    /// Why a part's checkpoint is not written. That stops nothing by itself.
+    pub saving: Option<(usize, Problem)>,
     /// Events held for event time, and the lowest watermark once there is one.
     pub held: usize,
     pub watermark: Option<Timestamp>,
@@ -42,7 +44,8 @@ pub struct ReaderState {
 
 impl ReaderState {
     pub fn stall(&self, part: usize) -> Option<&Problem> {
-        self.delivery.as_ref().filter(|_| part == self.stalled_part).or(self.intake[part].as_ref())
+        let saving = self.saving.as_ref().filter(|(of, _)| *of == part).map(|(_, problem)| problem);
+        self.delivery.as_ref().filter(|_| part == self.stalled_part).or(self.intake[part].as_ref()).or(saving)
     }
 }
 
@@ -58,6 +61,7 @@ pub struct State {
 #[derive(Default)]
 pub struct Progress {
     pub stall: Option<(usize, Problem)>,
+    pub saving: Option<(usize, Problem)>,
     pub waiting: usize,
     pub probe_end: Option<ProbeEnd>,
     pub idle: bool,
@@ -90,8 +94,8 @@ impl State {
                 }
             }
         }
-        for (id, reader) in &self.readers {
-            if self.breakers.get(&reader.circuit).is_none_or(|breaker| breaker.mode(&id.service) != reader.mode) {
+        for reader in self.readers.values() {
+            if self.breakers.get(&reader.circuit).is_none_or(|breaker| breaker.mode() != reader.mode) {
                 reader.stop.cancel();
             }
         }
@@ -117,8 +121,14 @@ impl Seat {
     fn update(&self, change: impl FnOnce(&mut ReaderState, Option<&mut Breaker>) -> bool) {
         let state = &mut *self.board.state.lock();
         let Some(reader) = state.readers.get_mut(&self.id) else { return };
-        let breaker = state.breakers.get_mut(&reader.circuit);
-        if change(reader, breaker) {
+        let mut breaker = state.breakers.get_mut(&reader.circuit);
+        let may_decide = change(reader, breaker.as_deref_mut());
+        if let Some(breaker) = breaker.filter(|_| reader.mode != Mode::Run) {
+            for (part, place) in reader.places.iter().enumerate() {
+                breaker.record_stall(&self.id.service, place, reader.stall(part));
+            }
+        }
+        if may_decide {
             state.advance(Timestamp::now());
         }
         self.board.changed.notify_one();
@@ -131,7 +141,7 @@ impl Seat {
         });
     }
 
-    pub fn progress(&self, Progress { stall, waiting, probe_end, idle, counts, held, watermark }: Progress) {
+    pub fn progress(&self, Progress { stall, saving, waiting, probe_end, idle, counts, held, watermark }: Progress) {
         let ReaderId { service, place } = &self.id;
         if let Some(counts) = counts {
             *self.board.state.lock().counts.entry(service.clone()).or_default() += counts;
@@ -147,17 +157,21 @@ impl Seat {
             let (part, stall) = stall.unzip();
             reader.stalled_part = part.unwrap_or(0);
             replace_stall(&mut reader.delivery, stall, |old, new| old.reason == new.reason);
+            let (part, saving) = saving.unzip();
+            let mut problem = reader.saving.take().map(|(_, problem)| problem);
+            replace_stall(&mut problem, saving, |old, new| old.reason == new.reason);
+            reader.saving = part.zip(problem);
             reader.places.iter().for_each(|place| breaker.record_probe(service, place, probe_end));
             probe_end.is_some()
         });
     }
 
-    pub fn call_ended(&self, succeeded: bool, failure: Option<Failure>) {
+    pub fn call_ended(&self, outcome: &Outcome, events: usize, failure: Option<Failure>) {
         let (service, time) = (&self.id.service, Timestamp::now());
         self.update(|reader, breaker| {
             let Some(breaker) = breaker else { return false };
-            reader.settled |= succeeded;
-            breaker.record_call(service, succeeded, time);
+            reader.settled |= *outcome == Outcome::Done;
+            breaker.record_call(service, outcome, events, time);
             let Some(Failure { part, sequence, error }) = failure else { return reader.mode != Mode::Run };
             let place = &reader.places[part];
             breaker.record_failure(FailureRecord {

@@ -42,6 +42,8 @@ const SKEW: Duration = Duration::from_secs(1);
 const BUFFER_BYTES: usize = 1 << 20;
 pub const BUFFER_EVENTS: usize = 32;
 
+const NEEDS_THE_STORE: &str = "no events are read until the checkpoint shows that no other reader has taken over";
+
 pub enum Item {
     /// A large one has a permit for its share of `BUFFER_BYTES`.
     Event(Box<Event>, Option<OwnedSemaphorePermit>),
@@ -81,7 +83,7 @@ impl Feed {
                 () = pump.closed() => None,
             };
             upstream.close().await;
-            let problem = ended?;
+            let problem = ended?.map(|problem| self.with_remedy(problem));
             if problem.as_ref().is_some_and(|problem| matches!(problem.reason, Reason::PositionLost | Reason::Starting))
             {
                 return problem;
@@ -99,6 +101,21 @@ impl Feed {
         }
     }
 
+    /// Only the feed knows which event it is that the hub's client cannot decode.
+    fn with_remedy(&self, mut problem: Problem) -> Problem {
+        let Part { grant, input, .. } = &self.reader.job.parts[self.part];
+        if problem.reason == Reason::EventUnreadable && input.event_hub.is_some() {
+            let (arguments, next) = (self.reader.command_arguments(&grant.hub_partition), self.position.sequence + 2);
+            problem.message += &match self.reader.on_a_cluster {
+                true => format!(", and pass it with: penstock rewind {arguments} --to-sequence {next}"),
+                false => {
+                    format!(", and pass it by setting the checkpoint's sequencenumber to {} with no offset", next - 1)
+                }
+            };
+        }
+        problem
+    }
+
     async fn reconnect(&mut self, mut problem: Option<Problem>, backoff: &mut Backoff) -> Result<Upstream, Problem> {
         let reader = self.reader.clone();
         loop {
@@ -110,7 +127,7 @@ impl Feed {
             let verified = async { self.holder.refresh(&reader.store().await?, None).await };
             problem = match reader.noting_failure(verified.await) {
                 Err(problem) if is_superseded(&problem) => return Err(problem),
-                Err(problem) => Some(problem),
+                Err(problem) => Some(problem.within(NEEDS_THE_STORE)),
                 Ok(_) => match Upstream::connect(&reader.credentials, &reader.job.parts[self.part].input).await {
                     Ok((upstream, source)) if source == self.source => return Ok(upstream),
                     Ok((upstream, _)) => {

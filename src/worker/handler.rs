@@ -17,13 +17,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    health,
     metrics::Meter,
     presence::{Presence, Subject},
     protocol::{self, Answer},
 };
 use crate::{
     api::{Endpoint, Protocol, Span},
-    delivery::{CallError, Outcome},
+    delivery::{CallEnd, CallError, Outcome},
 };
 
 /// How much of an answer is read: to quote it, or where it has to be understood.
@@ -55,6 +56,7 @@ pub struct Manner {
     pub timeout: Span,
     pub alone: bool,
     pub probe: bool,
+    pub is_suspect: bool,
 }
 
 impl Handler {
@@ -74,7 +76,7 @@ impl Handler {
         manner: Manner,
         subjects: &[Subject],
         stop: &CancellationToken,
-    ) -> Option<Outcome> {
+    ) -> Option<CallEnd> {
         let turn = async {
             let probe = if manner.probe { Some(self.probe_turn.lock().await) } else { None };
             match manner.alone {
@@ -84,24 +86,41 @@ impl Handler {
         };
         let _turn = stop.run_until_cancelled(turn).await.filter(|_| !stop.is_cancelled())?;
         if self.presence.as_ref().is_some_and(|presence| !subjects.iter().all(|subject| presence.is_open(subject))) {
-            return Some(Outcome::NotListening);
+            return Some(Outcome::NotListening.into());
+        }
+        // An event that hangs or kills the handler silences its health check too, and would never get a strike.
+        let health_before = if manner.is_suspect { self.ask_health(manner.timeout, stop).await } else { None };
+        if stop.is_cancelled() {
+            return None;
         }
         let (events, start) = (request.events, Instant::now());
         let outcome = self.post(&self.endpoint.path, request, manner.timeout).await;
-        self.meter.call(&outcome, events, start.elapsed());
+        let took = start.elapsed();
+        self.meter.call(&outcome, events, took);
         if let (Some(presence), Outcome::Lost(_) | Outcome::NotListening) = (&self.presence, &outcome) {
             presence.doubt();
         }
         if matches!(outcome, Outcome::Lost(_)) {
             sleep(TIME_TO_DIE).await;
         }
-        Some(outcome)
+        let mut unhealthy = None;
+        let has_failed = matches!(outcome, Outcome::Failed(_) | Outcome::TimedOut(_) | Outcome::Lost(_));
+        if let Some(check) = self.endpoint.health.as_ref().filter(|_| has_failed && events == 1) {
+            let may_be_silenced = !matches!(outcome, Outcome::Failed(_));
+            let status = self.ask_health(manner.timeout, stop).await.or(health_before.filter(|_| may_be_silenced));
+            unhealthy = health::complaint(check, status);
+        }
+        Some(CallEnd { outcome, took, unhealthy })
+    }
+
+    async fn ask_health(&self, timeout: Span, stop: &CancellationToken) -> Option<u16> {
+        stop.run_until_cancelled(health::ask(&self.client, self.endpoint.health.as_ref()?, timeout.get())).await?
     }
 
     pub async fn post(&self, path: &str, request: protocol::Request, timeout: Span) -> Outcome {
         let protocol::Request { content_type, body, trace, events } = request;
         let error = |message: String| CallError { status: None, message };
-        let late = || Outcome::Failed(error(format!("no answer within {timeout}")));
+        let late = || Outcome::TimedOut(error(format!("no answer within {timeout}")));
         let lost = || Outcome::Lost(error("the connection ended in mid-call".to_owned()));
         let deadline = Instant::now() + timeout.get();
         let mut request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))

@@ -151,13 +151,19 @@ impl Caller {
                         self.update(|standing| _ = standing.open.insert(subject.clone()));
                     }
                     Outcome::NotListening | Outcome::Lost(_) => break,
-                    Outcome::Rejected(error) | Outcome::Busy(error, _) | Outcome::Failed(error) => {
+                    Outcome::Rejected(error)
+                    | Outcome::Busy(error, _)
+                    | Outcome::Failed(error)
+                    | Outcome::TimedOut(error) => {
                         self.update(|standing| _ = standing.open.remove(subject));
                         problem.get_or_insert(Reason::OpenFailed.because(format!(
                             "the handler's open call fails ({error}); it is tried again; see the handler's log"
                         )));
                     }
                 }
+            }
+            if let Some(problem) = problem.as_ref().filter(|_| self.publish.borrow().problem.is_none()) {
+                warn!(service = self.service, "{problem}");
             }
             self.update(|standing| standing.problem = problem);
             if matches!(timeout(LOOK_EVERY, follow.changed()).await, Ok(Err(_))) {

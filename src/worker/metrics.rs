@@ -64,7 +64,7 @@ impl Meter {
             Outcome::Rejected(_) => 1,
             Outcome::Busy(..) => 2,
             Outcome::NotListening => 3,
-            Outcome::Failed(_) => 4,
+            Outcome::Failed(_) | Outcome::TimedOut(_) => 4,
             Outcome::Lost(_) => 5,
         };
         self.calls[index].inc();

@@ -8,6 +8,7 @@ mod board;
 pub mod cluster;
 mod feed;
 mod handler;
+mod health;
 mod job;
 mod lifecycle;
 mod metrics;

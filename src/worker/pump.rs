@@ -26,7 +26,7 @@ use super::{
 use crate::{
     api::{OnFailure, Problem, Reason},
     circuit::Mode,
-    delivery::{Dispatcher, Outcome},
+    delivery::{CallEnd, Dispatcher, Outcome},
     store::{
         Source,
         checkpoint::Holder,
@@ -47,7 +47,7 @@ pub struct Tap {
 }
 
 enum Ended {
-    Call(usize, Option<Outcome>),
+    Call { lane: usize, events: usize, end: Option<CallEnd> },
     DeadLetter(Result<(), Problem>),
     Checkpoint(usize, Box<(Holder, Snapshot)>, Result<(), Problem>),
 }
@@ -170,9 +170,10 @@ impl<'a> Pump<'a> {
             .zip(dispatcher.next_dead_letter())
             .map(|(problem, next)| (next.event.part, problem));
         let saving =
-            || self.savers.iter().enumerate().find_map(|(part, saver)| Some((part, saver.saving.problem.clone()?)));
+            self.savers.iter().enumerate().find_map(|(part, saver)| Some((part, saver.saving.problem.clone()?)));
         let mut progress = Progress {
-            stall: burial.or_else(|| dispatcher.stall(now)).or_else(saving),
+            stall: burial.or_else(|| dispatcher.stall(now)),
+            saving,
             waiting: dispatcher.waiting(),
             probe_end: dispatcher.probe_end(),
             idle: dispatcher.is_idle(),
@@ -212,9 +213,11 @@ impl<'a> Pump<'a> {
         for call in self.dispatcher.next_calls(now) {
             let request = protocol::request(&reader.handler.endpoint, &self.envelopes, &call.events);
             let probe = reader.job.mode != Mode::Run;
-            let manner = Manner { timeout: reader.job.delivery.timeout, alone: call.alone, probe };
-            let outcome = reader.handler.call(request, manner, &reader.job.subjects, &reader.stop);
-            self.work.push(outcome.map(move |outcome| Ended::Call(call.lane, outcome)).boxed());
+            let manner =
+                Manner { timeout: reader.job.delivery.timeout, alone: call.alone, probe, is_suspect: call.is_suspect };
+            let (lane, events) = (call.lane, call.events.len());
+            let end = reader.handler.call(request, manner, &reader.job.subjects, &reader.stop);
+            self.work.push(end.map(move |end| Ended::Call { lane, events, end }).boxed());
             self.calls += 1;
         }
     }
@@ -255,10 +258,10 @@ impl<'a> Pump<'a> {
     fn on_ended(&mut self, ended: Ended) -> Result<(), Fault> {
         let now = Instant::now();
         match ended {
-            Ended::Call(lane, outcome) => {
+            Ended::Call { lane, events, end } => {
                 self.calls -= 1;
-                match outcome {
-                    Some(outcome) => self.on_outcome(lane, outcome, now),
+                match end {
+                    Some(end) => self.on_call_ended(lane, events, end, now),
                     None => self.dispatcher.withdraw(lane),
                 }
             }
@@ -279,15 +282,15 @@ impl<'a> Pump<'a> {
         Ok(())
     }
 
-    fn on_outcome(&mut self, lane: usize, outcome: Outcome, now: Instant) {
-        let (verdict, lost) = (outcome.verdict(), matches!(outcome, Outcome::Lost(_)));
-        let failure = self.dispatcher.finish(lane, outcome, now);
+    fn on_call_ended(&mut self, lane: usize, events: usize, end: CallEnd, now: Instant) {
+        let outcome = end.outcome.clone();
+        let failure = self.dispatcher.finish(lane, end, now);
         let blocks = failure.is_some() && self.reader.job.delivery.on_failure == OnFailure::Block;
-        if let Some(succeeded) = verdict {
-            self.reader.seat.call_ended(succeeded, failure);
+        self.reader.seat.call_ended(&outcome, events, failure);
+        if outcome.verdict().is_some() {
             self.changed(now);
         }
-        if lost || blocks {
+        if matches!(outcome, Outcome::Lost(_)) || blocks {
             // Whatever killed the handler may take the pod next, and `penstock skip` looks in the checkpoint.
             self.savers.iter_mut().for_each(|saver| saver.save_by = Some(now));
         }

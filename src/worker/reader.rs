@@ -22,10 +22,10 @@ use super::{
     spill::Files,
 };
 use crate::{
-    api::{OnPositionLost, Problem, Reason, StartAt},
+    api::{HubPartition, OnPositionLost, Problem, Reason, StartAt},
     circuit::Mode,
     credentials::Credentials,
-    delivery::{Dispatcher, Notes, Resume},
+    delivery::{Dispatcher, Notes, Remedies, Resume},
     event::Position,
     store::{
         Source, Store,
@@ -41,6 +41,8 @@ pub struct Reader {
     pub handler: Arc<Handler>,
     pub credentials: Arc<Credentials>,
     pub stop: CancellationToken,
+    /// Otherwise it is part of `penstock run`.
+    pub on_a_cluster: bool,
     pub store: Mutex<Option<Store>>,
 }
 
@@ -124,13 +126,30 @@ impl Reader {
         };
         match self.noting_failure(claimed.await) {
             Ok((position, notes)) => {
-                Ok(Opened { upstream, source, holder, resume: Resume { key: input.key.clone(), position, notes } })
+                let resume =
+                    Resume { key: input.key.clone(), position, notes, remedies: self.remedies(&grant.hub_partition) };
+                Ok(Opened { upstream, source, holder, resume })
             }
             Err(problem) => {
                 upstream.close().await;
                 Err(problem)
             }
         }
+    }
+
+    /// The arguments with which `penstock skip` or `rewind` finds a hub partition.
+    pub fn command_arguments(&self, place: &HubPartition) -> String {
+        let (namespace, service) = self.job.owner.split_once('/').unwrap_or_default();
+        format!("{service} -n {namespace} --input {} --partition {}", place.input, place.id)
+    }
+
+    fn remedies(&self, place: &HubPartition) -> Remedies {
+        if !self.on_a_cluster {
+            let command = "penstock run --skip-until-success".to_owned();
+            return Remedies { skip_one: command.clone(), skip_until_success: command };
+        }
+        let skip_one = format!("penstock skip {}", self.command_arguments(place));
+        Remedies { skip_until_success: format!("{skip_one} --until-success"), skip_one }
     }
 
     /// Returns `Ok` when it was told to stop.

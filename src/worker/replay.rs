@@ -126,20 +126,23 @@ impl Run {
         let envelope = Envelope::new(&letter.source(), place, Some(again));
         let request = protocol::request(&self.handler.endpoint, &[envelope], &[letter.into_event()?]);
         // It may be an event that kills the handler, and no other should take the blame.
-        let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false };
+        let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false, is_suspect: false };
         match self
             .handler
             .call(request, manner, std::slice::from_ref(&self.subject), &self.stop)
             .await
             .ok_or_else(stopping)?
+            .outcome
         {
             Outcome::Done => {
                 shelf.remove(&place.id, name).await.map_err(|problem| problem.within("handled, but not removed"))
             }
             Outcome::NotListening => Err(Reason::HandlerNotListening.because("the handler is not listening")),
-            Outcome::Rejected(error) | Outcome::Busy(error, _) | Outcome::Failed(error) | Outcome::Lost(error) => {
-                Err(Reason::HandlerFailing.because(error.to_string()))
-            }
+            Outcome::Rejected(error)
+            | Outcome::Busy(error, _)
+            | Outcome::Failed(error)
+            | Outcome::TimedOut(error)
+            | Outcome::Lost(error) => Err(Reason::HandlerFailing.because(error.to_string())),
         }
     }
 }

@@ -12,8 +12,10 @@ mod local {
     mod delivery;
     mod event_time;
     mod faults;
+    mod healing;
     mod hub;
     mod identity;
+    mod outages;
     mod positions;
     mod protocols;
     mod run;
@@ -28,6 +30,7 @@ mod cluster {
     mod control_plane;
     mod dead_letters;
     mod event_time;
+    mod healing;
     mod hosting;
     mod monitoring;
     mod moves;

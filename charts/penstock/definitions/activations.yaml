@@ -69,6 +69,28 @@ spec:
                       type: string
                     codePackage:
                       type: string
+                    health:
+                      description: A GET on 127.0.0.1.
+                      nullable: true
+                      properties:
+                        headers:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        isReadinessProbe:
+                          description: It is the container's readiness probe, for which a redirect is a pass too.
+                          type: boolean
+                        path:
+                          type: string
+                        port:
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - path
+                      - port
+                      type: object
                     lifecyclePath:
                       nullable: true
                       type: string
@@ -314,12 +336,22 @@ spec:
                           description: How one service's calls have gone in one worker since the circuit's last transition.
                           nullable: true
                           properties:
+                            available:
+                              description: Within that time a call has ended in some other way.
+                              type: boolean
                             failures:
                               additionalProperties:
                                 format: int64
                                 minimum: 0.0
                                 type: integer
                               description: Failures by Unix second.
+                              type: object
+                            handled:
+                              additionalProperties:
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              description: "With a `failureRatio`: handled events by Unix second."
                               type: object
                             lastFailures:
                               items:
@@ -367,6 +399,10 @@ spec:
                                   format: int64
                                   minimum: 0.0
                                   type: integer
+                                remedy:
+                                  description: What a person can do, where no probe will get past the failing events.
+                                  nullable: true
+                                  type: string
                                 succeeded:
                                   type: boolean
                               required:
@@ -386,6 +422,10 @@ spec:
                             tripped:
                               description: This worker alone saw more failures than the threshold, and has paused.
                               type: boolean
+                            unavailable:
+                              description: Every call has been answered 503 for the circuit's `unavailableFor`. This is the first such answer.
+                              nullable: true
+                              type: string
                             waiting:
                               description: "While calls fail: how many events wait, counted up to two."
                               format: int64

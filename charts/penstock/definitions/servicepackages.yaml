@@ -681,6 +681,14 @@ spec:
                             minLength: 1
                             nullable: true
                             type: string
+                          healthPath:
+                            description: "Asked with a GET after an event has failed. While it does not answer 2xx, the failure is taken for an outage and\nleads to no dead letter. By default it is the container's HTTP readiness probe; `\"\"` asks nothing."
+                            maxLength: 1024
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a URL path that starts with a slash, such as /health
+                              rule: self == '' || self.matches('^/[-A-Za-z0-9._~!$&()*+,;=:@%/?]*$')
                           lifecyclePath:
                             description: If set, an `open` is posted here before a replica or hub partition is used, and a `close` after.
                             maxLength: 1024

@@ -134,7 +134,10 @@ async fn answer(world: &World, key: &Key, command: &Command) -> Result<Option<Co
         Action::Skip => {
             let (id, sequence) = (partition?, command.spec.sequence_number.ok_or(Error::Incomplete("sequenceNumber"))?);
             let Some(epoch) = command.status.as_ref().and_then(|status| status.epoch) else { return Ok(None) };
-            skip::skip(&target, &store().await?, id, sequence, epoch).await?;
+            match command.spec.until_success {
+                true => skip::skip_until_success(&target, &store().await?, id, sequence, epoch).await?,
+                false => skip::skip(&target, &store().await?, id, sequence, epoch).await?,
+            }
         }
         Action::Rewind => {
             let (goal, epoch) = (rewind::goal(&command.spec)?, command.status.as_ref().and_then(|status| status.epoch));

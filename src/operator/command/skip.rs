@@ -26,6 +26,22 @@ pub async fn skip(target: &Target<'_>, store: &Store, id: &str, sequence: i64, e
     skipped
 }
 
+/// Leaves a note in the checkpoint, because only the workers can tell where the failing events end.
+pub async fn skip_until_success(
+    target: &Target<'_>,
+    store: &Store,
+    id: &str,
+    head: i64,
+    epoch: i64,
+) -> Result<(), Error> {
+    let (upstream, source) = Upstream::connect(&target.credentials, target.input).await?;
+    upstream.close().await;
+    let holder = Holder::new(source, id, Claim { owner: target.service.owner(), epoch });
+    let is_noted =
+        checkpoint::skip_until_success(store, holder, target.checkpoints.take_over_from.as_deref(), head).await?;
+    is_noted.then_some(()).ok_or(Error::NotTheHead(head))
+}
+
 async fn skip_in(
     target: &Target<'_>,
     (upstream, source): (&Upstream, &Source),
@@ -40,7 +56,7 @@ async fn skip_in(
     }
     let owner = target.service.owner();
     let mut holder = Holder::new(source.clone(), id, Claim { owner: owner.clone(), epoch });
-    let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, so nothing holds it up"));
+    let missing = Err(checkpoint::nothing_to_skip());
     let (position, mut notes) = holder.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
     if notes.failing_head() != Some(sequence) || !upstream.bears_out(&position, &notes).await? {
         return Err(Error::NotTheHead(sequence));

@@ -142,7 +142,13 @@ impl Seen {
             use Reason::*;
             matches!(
                 stall.reason,
-                HandlerNotListening | HandlerBusy | HandlerFailing | HandlerCrashed | Blocked | OpenFailed
+                HandlerNotListening
+                    | HandlerBusy
+                    | HandlerFailing
+                    | TooManySuspects
+                    | HandlerCrashed
+                    | Blocked
+                    | OpenFailed
             )
         };
         let rejecting = |service: &ServiceReport| {

@@ -1,12 +1,14 @@
 //! Checkpoints in Microsoft's layout. `docs/storage.md` describes the format.
 
 mod holder;
+mod skipping;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
 pub use holder::Holder;
+pub use skipping::{nothing_to_skip, skip_until_success};
 
 use super::{Head, Metadata, Source, Store};
 use crate::{
@@ -86,7 +88,7 @@ impl Checkpoint {
             }
             Some(held) if held.epoch > claim.epoch => Err(Reason::Fenced.because(format!(
                 "another reader has claimed the checkpoint with epoch {}; if that is not a replica of this service, \
-                 stop it and delete this pod",
+                 stop it and start this worker again, as with kubectl delete pod",
                 held.epoch
             ))),
             _ => Ok(()),

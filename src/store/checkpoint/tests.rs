@@ -84,15 +84,25 @@ async fn a_checkpoint_that_cannot_be_understood_is_never_replaced() {
     }
 }
 
+fn vector(name: &str) -> serde_json::Value {
+    serde_json::from_str(&std::fs::read_to_string(format!("tests/vectors/{name}.json")).unwrap()).unwrap()
+}
+
 #[tokio::test]
 async fn the_first_format_opens_whole() {
-    let vector: serde_json::Value =
-        serde_json::from_str(&std::fs::read_to_string("tests/vectors/checkpoint-v1.json").unwrap()).unwrap();
-    let rig = Rig::with(NAME, vector["metadata"].clone(), &vector["body"].to_string()).await;
-    let Checkpoint { position, notes, claim, .. } = read(&rig.store, NAME).await.unwrap().unwrap().0;
-    let (metadata, body) = encode(&position.unwrap(), &notes, &claim.unwrap());
-    assert_eq!(
-        serde_json::json!({"metadata": metadata, "body": serde_json::from_str::<serde_json::Value>(&body).unwrap()}),
-        vector
-    );
+    for vector in ["checkpoint-v1", "checkpoint-v1-strikes"].map(vector) {
+        let rig = Rig::with(NAME, vector["metadata"].clone(), &vector["body"].to_string()).await;
+        let Checkpoint { position, notes, claim, .. } = read(&rig.store, NAME).await.unwrap().unwrap().0;
+        let (metadata, body) = encode(&position.unwrap(), &notes, &claim.unwrap());
+        let body: serde_json::Value = serde_json::from_str(&body).unwrap();
+        assert_eq!(serde_json::json!({"metadata": metadata, "body": body}), vector);
+    }
+}
+
+/// So a release can add fields without stalling the one before it, which shares hub partitions with it in an upgrade.
+#[tokio::test]
+async fn fields_that_are_not_known_are_passed_over() {
+    let body = r#"{"done": [[44, 44]], "new": {"42": 1}}"#;
+    let rig = Rig::with(NAME, vector("checkpoint-v1")["metadata"].clone(), body).await;
+    assert!(read(&rig.store, NAME).await.unwrap().unwrap().0.notes.done.contains(44));
 }

@@ -8,7 +8,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{Answer, Letter, cloudevents};
+use super::{Answer, Letter, cloudevents, fields};
 use crate::{api::Dialect, delivery::Outcome};
 
 #[derive(Serialize)]
@@ -85,23 +85,63 @@ pub fn write(body: &mut Vec<u8>, dialect: &Dialect, letters: &[Letter<'_>]) -> s
     serde_json::to_writer(body, &bulk).map(|()| "application/json")
 }
 
+/// What a subscriber says of one event, from the best to the worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Success,
+    Drop,
+    Retry(String),
+}
+
+/// `None` if it says nothing. Where it says several things, the worst holds.
+fn status(of: &Value) -> Option<Status> {
+    let read = |value: &Value| match value.as_str() {
+        Some("") => None,
+        Some("SUCCESS") => Some(Status::Success),
+        Some("DROP") => Some(Status::Drop),
+        Some(other) => Some(Status::Retry(other.to_owned())),
+        // Dapr takes any status that is no string for a success. Only these plainly mean one.
+        None if *value == true || value.as_u64().is_some_and(|code| (200..300).contains(&code)) => {
+            Some(Status::Success)
+        }
+        None => Some(Status::Retry(format!("the status {value} is not understood"))),
+    };
+    fields(of, "status").filter_map(read).max()
+}
+
+/// Dapr's releases differ on an entry with an empty status, so that is retried.
+fn worst_entry(body: &Value, events: usize) -> Option<Status> {
+    let mut given: BTreeMap<&str, Option<Status>> = BTreeMap::new();
+    for entry in fields(body, "statuses").filter_map(Value::as_array).flatten() {
+        if let Some(id) = fields(entry, "entryId").find_map(Value::as_str) {
+            let worst = given.entry(id).or_default();
+            *worst = worst.take().max(status(entry));
+        }
+    }
+    let missing = || Status::Retry("no status for an entry".to_owned());
+    (0..events).map(|index| given.remove(&*index.to_string()).flatten().unwrap_or_else(missing)).max()
+}
+
 /// For a 2xx. A batch succeeds only as a whole; otherwise it is split like any other.
 pub fn outcome(dialect: &Dialect, events: usize, answer: &Answer) -> Outcome {
-    let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-    let status = |of: &'_ Value| of["status"].as_str().filter(|status| !status.is_empty()).map(str::to_owned);
-    let statuses: Vec<String> = if dialect.is_batched() {
-        let entries = body["statuses"].as_array().into_iter().flatten();
-        let given: BTreeMap<_, _> =
-            entries.filter_map(|entry| Some((entry["entryId"].as_str()?, status(entry)?))).collect();
-        (0..events)
-            .map(|index| given.get(&*index.to_string()).map_or("no status for an entry", |it| it).to_owned())
-            .collect()
-    } else {
-        status(&body).into_iter().collect()
+    // Like Dapr, this reads the first JSON value and nothing after it.
+    let first = serde_json::Deserializer::from_slice(answer.text()).into_iter::<Value>().next();
+    let said = match first {
+        Some(Ok(body)) if dialect.is_batched() => worst_entry(&body, events),
+        Some(Ok(body @ Value::Object(_))) => status(&body),
+        _ if dialect.is_batched() || may_mean_failure(answer.text()) => return answer.not_understood(),
+        _ => None,
     };
-    match statuses.iter().filter(|status| *status != "SUCCESS").min_by_key(|status| *status == "DROP") {
-        None => Outcome::Done,
-        Some(status) if status == "DROP" => Outcome::Rejected(answer.error(status)),
-        Some(status) => Outcome::Failed(answer.error(status)),
+    match said {
+        None | Some(Status::Success) => Outcome::Done,
+        Some(Status::Drop) => Outcome::Rejected(answer.error("DROP")),
+        Some(Status::Retry(status)) => Outcome::Failed(answer.error(&status)),
     }
+}
+
+/// Dapr takes any body that it cannot parse for a success, and subscribers rely on that with a plain `OK`. But a broken
+/// object, or one of Dapr's other statuses in some form of the subscriber's own, is none.
+fn may_mean_failure(text: &[u8]) -> bool {
+    let mut words = text.split(|byte| !byte.is_ascii_alphanumeric());
+    text.starts_with(b"{") || words.any(|word| word == b"RETRY" || word == b"DROP")
 }

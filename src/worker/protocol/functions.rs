@@ -6,7 +6,7 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Answer, Letter};
+use super::{Answer, Letter, fields};
 use crate::{api::Endpoint, delivery::Outcome};
 
 /// .NET's `DateTime`, with no zone.
@@ -72,11 +72,18 @@ pub fn write(
     serde_json::to_writer(body, &json!({"Data": {binding: data}, "Metadata": metadata})).map(|()| "application/json")
 }
 
-/// For a 2xx. Output bindings would be lost in silence, so an answer that has any holds delivery up.
+/// For a 2xx. The host fails a call whose body is not its result object. Output bindings would be lost in silence, so an
+/// answer that has any holds delivery up.
 pub fn outcome(answer: &Answer) -> Outcome {
-    let body: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-    let outputs = body.as_object().into_iter().flatten().filter(|(name, _)| name.eq_ignore_ascii_case("Outputs"));
-    match outputs.filter_map(|(_, outputs)| outputs.as_object()).flatten().find(|(_, output)| !output.is_null()) {
+    let is_result = |body: &Value| {
+        body.is_object() && fields(body, "Outputs").all(Value::is_object) && fields(body, "Logs").all(Value::is_array)
+    };
+    let body = match serde_json::from_slice(answer.text()) {
+        _ if answer.text().is_empty() => Value::Null,
+        Ok(body) if is_result(&body) || body == Value::Null => body,
+        _ => return answer.not_understood(),
+    };
+    match fields(&body, "Outputs").filter_map(Value::as_object).flatten().find(|(_, output)| !output.is_null()) {
         Some((binding, _)) => {
             let why = format!(
                 "it returns output binding {binding}, which Penstock does not write; write that in the handler"

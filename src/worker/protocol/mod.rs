@@ -7,6 +7,7 @@ mod trace;
 
 use std::{borrow::Borrow, time::Duration};
 
+use serde_json::Value;
 pub use trace::Trace;
 
 use crate::{
@@ -46,7 +47,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn json(body: &serde_json::Value) -> Self {
+    pub fn json(body: &Value) -> Self {
         Self { content_type: "application/json", body: body.to_string().into(), trace: None, events: 0 }
     }
 }
@@ -89,6 +90,21 @@ impl Answer {
     fn error(&self, message: &str) -> CallError {
         CallError { status: Some(self.status), message: one_line(message) }
     }
+
+    /// The body without a byte-order mark or surrounding space.
+    fn text(&self) -> &[u8] {
+        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii()
+    }
+
+    fn not_understood(&self) -> Outcome {
+        Outcome::Failed(self.error(&format!("the answer is not understood: {}", String::from_utf8_lossy(self.text()))))
+    }
+}
+
+/// The fields of that name in any case, which is how Go and .NET read JSON. A null is as good as none.
+fn fields<'a>(object: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value> {
+    let all = object.as_object().into_iter().flatten();
+    all.filter(move |(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null()).map(|(_, value)| value)
 }
 
 pub fn outcome(endpoint: &Endpoint, events: usize, answer: &Answer) -> Outcome {

@@ -102,6 +102,19 @@ fn dapr_answers_with_statuses() {
         (200, r#"{"success": true}"#, "Done"),
         (200, r#"{"status": "SUCCESS"}"#, "Done"),
         (200, r#"{"status": "RETRY"}"#, "Failed"),
+        (200, "OK", "Done"),
+        (200, r#"{"status": ""}"#, "Done"),
+        (200, r#"{"status": 200}"#, "Done"),
+        (200, r#"{"Status": "RETRY"}"#, "Failed"),
+        (200, r#"{"STATUS": "DROP"}"#, "Rejected"),
+        (200, r#"{"status": "SUCCESS", "Status": "RETRY"}"#, "Failed"),
+        (200, "\u{feff}{\"status\": \"RETRY\"}", "Failed"),
+        (200, r#"{"status": "RETRY"} and more"#, "Failed"),
+        (200, r#"{"status": "SUCCESS"} and more"#, "Done"),
+        (200, r#"{"status": "RETR"#, "Failed"),
+        (200, r#""{\"status\": \"RETRY\"}""#, "Failed"),
+        (200, "RETRY", "Failed"),
+        (200, r#"{"status": 500}"#, "Failed"),
         (200, r#"{"status": "ok"}"#, "Failed"),
         (200, r#"{"status": "DROP"}"#, "Rejected"),
         (200, r#"{"log": "..."#, "Failed"),
@@ -127,6 +140,33 @@ fn dapr_answers_with_statuses() {
             expected
         );
     }
+}
+
+#[test]
+fn a_dapr_bulk_answer_is_read_in_any_case_and_must_name_each_entry() {
+    for (answer, expected) in [
+        (r#"{"Statuses": [{"EntryID": "0", "Status": "SUCCESS"}]}"#, "Done"),
+        (r#"{"Statuses": [{"EntryID": "0", "Status": "DROP"}]}"#, "Rejected"),
+        (r#"{"statuses": [{"entryId": "0", "status": "RETRY"}, {"entryId": "0", "status": "SUCCESS"}]}"#, "Failed"),
+        (r#"{"statuses": [{"entryId": "0", "status": ""}]}"#, "Failed"),
+        (r#"{"statuses": [{"entryId": "1", "status": "SUCCESS"}]}"#, "Failed"),
+        (r#"{"status": "SUCCESS"}"#, "Failed"),
+        ("OK", "Failed"),
+        ("", "Failed"),
+    ] {
+        assert_eq!(verdict(json!({"protocol": "Dapr", "batch": true}), 1, 200, answer), expected, "{answer}");
+    }
+}
+
+#[test]
+fn a_function_answers_with_a_result_object_or_nothing() {
+    let answered = |body| verdict(json!({"protocol": "AzureFunctions"}), 1, 200, body);
+    assert_eq!(["", "\r\n", "null", "{}", "\u{feff}{}"].map(answered), ["Done"; 5]);
+    assert_eq!(
+        ["OK", "[]", "7", r#"{"Outputs": {"queue""#, r#"{"Outputs": "x"}"#, r#"{"logs": 1}"#].map(answered),
+        ["Failed"; 6]
+    );
+    assert_eq!(answered("\u{feff}{\"Outputs\": {\"queue\": 1}}"), "Busy");
 }
 
 #[test]

@@ -27,8 +27,8 @@ use super::{
     replay::Replays,
 };
 use crate::{
-    api::{Endpoint, EventTimeStatus, HostedService, Reason, Report},
-    circuit::{Breaker, Mode},
+    api::{Endpoint, EventTimeStatus, HostedService, Processing, Reason, Report},
+    circuit::{Breaker, Hosted, Mode},
     clock,
     credentials::Credentials,
 };
@@ -161,9 +161,10 @@ impl Supervisor {
                     Arc::new(Handler::new(endpoint, gate, self.board.meters.of(&service.name))),
                 );
             }
-            if let Some(view) = service.processing.as_ref().map(|processing| &processing.circuit) {
+            if let Some(Processing { circuit: view, delivery, .. }) = &service.processing {
                 let (_, services) = circuits.entry(&view.name).or_insert((view, BTreeMap::new()));
-                services.insert(service.name.clone(), service.grants().count());
+                let hosted = Hosted { hub_partitions: service.grants().count(), call_timeout: delivery.timeout.get() };
+                services.insert(service.name.clone(), hosted);
             }
         }
         let (breakers, now) = (&mut self.board.state.lock().breakers, Timestamp::now());
@@ -195,7 +196,7 @@ impl Supervisor {
                 continue;
             };
             let circuit = &processing.circuit.name;
-            let mode = state.breakers.get(circuit).map_or(Mode::Pause, |breaker| breaker.mode(&service.name));
+            let mode = state.breakers.get(circuit).map_or(Mode::Pause, Breaker::mode);
             for job in job::jobs(service, processing, mode) {
                 let id = ReaderId { service: service.name.clone(), place: job.parts[0].grant.hub_partition.clone() };
                 wanted.insert(id, (job, handler.clone()));
@@ -244,6 +245,7 @@ impl Supervisor {
             places: job.parts.iter().map(|part| part.grant.hub_partition.clone()).collect(),
             delivery: None,
             stalled_part: 0,
+            saving: None,
             held: 0,
             watermark: None,
             settled: false,
@@ -255,6 +257,7 @@ impl Supervisor {
             handler: handler.clone(),
             credentials: self.credentials.clone(),
             stop,
+            on_a_cluster: !self.alone,
             store: parking_lot::Mutex::default(),
         };
         let span = info_span!("reader", service = id.service, input = id.place.input, partition = id.place.id);

@@ -107,6 +107,10 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
         (kind(json!({"path": "events"})), "write a URL path that starts with a slash"),
         (kind(json!({"lifecyclePath": "/a b"})), "write a URL path that starts with a slash"),
         (circuit(json!({"failureThreshold": -1})), "write a number from 0 to 10000"),
+        (kind(json!({"healthPath": "health"})), "write a URL path that starts with a slash"),
+        (circuit(json!({"failureRatio": 20})), "such as 20%"),
+        (circuit(json!({"failureRatio": "101%"})), "such as 20%"),
+        (circuit(json!({"unavailableFor": "0s"})), "write a duration from 1s to 1d"),
         (circuit(json!({"window": "2h"})), "write a duration from 1s to 1h"),
         (circuit(json!({"recovery": {"after": "0s"}})), "write a duration from 1s to 1d"),
         (circuit(json!({"notices": {"linkLifetime": "0s"}})), "write a duration from 1s to 7d"),
@@ -136,7 +140,7 @@ fn each_rule_refuses_with_what_to_write_at_apply_and_in_penstock_run() {
     site.apply([object(
         "Circuit",
         "days",
-        json!({"stalledFor": "1d", "window": "0h30m", "notices": {"linkLifetime": "6d23h"}}),
+        json!({"stalledFor": "1d", "failureRatio": 0, "window": "0h30m", "notices": {"linkLifetime": "6d23h"}}),
     )]);
     for message in site
         .kubectl("get crds -o jsonpath-as-json={..x-kubernetes-validations[*].message}")

@@ -97,6 +97,30 @@ fn a_hundred_failures_keep_it_closed_and_one_more_opens_it_across_pods_services_
 }
 
 #[test]
+fn a_failure_ratio_is_of_all_pods_events() {
+    let site = Site::new(2);
+    let circuit =
+        json!({"failureThreshold": 10, "failureRatio": "20%", "window": "5m", "recovery": {"mode": "Manual"}});
+    site.apply([object("Circuit", "orders", circuit), site.service("orders", json!({"instanceCount": 2}))]);
+    until_eq("the shares", [1, 1], || site.shares());
+    site.hub.send_to(0, (0..400).map(order));
+    let reported = || site.kubectl("get activations -o jsonpath={..calls.handled.*}");
+    until_eq("the handled events", 400, || {
+        reported().split_whitespace().map(|n| n.parse::<u32>().unwrap()).sum::<u32>()
+    });
+
+    // All of the other pod's events fail.
+    site.hub.send_to(1, (0..99).map(|n| poison(n, 400)));
+    until_eq("the failures", 99, || counted(&site.circuit_is("orders", "Closed")).iter().sum::<u64>());
+    site.hub.send_to(1, [poison(99, 400)]);
+    let message = text(&site.circuit_is("orders", "Open")["message"]);
+    assert!(
+        message.starts_with("100 failures within 5m passed the threshold of 10 and 20% of 500 events"),
+        "{message}"
+    );
+}
+
+#[test]
 fn a_long_outage_is_probed_and_got_over_with_no_dead_letter() {
     let site = Site::new(4);
     // The outage must end while the circuit is open, so the second wait is a long one, and a new revision cuts it short.

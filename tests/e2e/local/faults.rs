@@ -87,7 +87,7 @@ fn a_killed_worker_loses_nothing() {
 fn a_frozen_worker_can_neither_read_on_nor_move_the_checkpoint() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
     let rig = Rig::new(&hub.connection());
-    let stale = rig.run(json!({}));
+    let mut stale = rig.run(json!({}));
     hub.send_orders(0..10);
     rig.store.passes(10);
     stale.signal(Signal::SIGSTOP);
@@ -100,6 +100,7 @@ fn a_frozen_worker_can_neither_read_on_nor_move_the_checkpoint() {
     hub.send_orders(20..30);
     stale.signal(Signal::SIGCONT);
     stale.says("claimed the checkpoint");
+    stale.ends();
     assert_eq!(rig.store.list("/checkpoint/"), checkpoints);
     rig.handler.gets(0..20);
 }

@@ -80,3 +80,15 @@ fn what_keeps_an_identity_from_signing_in_is_named() {
     let mut without_token = rig.command("run", good);
     Daemon::start(without_token.env_remove("AZURE_FEDERATED_TOKEN_FILE")).says("set AZURE_FEDERATED_TOKEN_FILE");
 }
+
+#[test]
+fn an_identity_signs_in_once_its_token_is_there() {
+    let (hub, file, late) = (Hub::start(LOOPBACK, &["--hub", "orders:1"]), assertion(), NamedTempFile::new().unwrap());
+    let (entra, rig) = (Entra::start(&hub, "me", 3600), Rig::new(""));
+    std::fs::remove_file(&late).unwrap();
+    let run = Daemon::start(&mut signed_in(rig.command("run", entra.spec("Amqp", "client")), &late));
+    run.says("IdentityFailed");
+    std::fs::copy(&file, &late).unwrap();
+    hub.send_orders(0..3);
+    rig.handler.gets_once(0..3);
+}

@@ -77,6 +77,21 @@ fn a_dapr_sdk_subscriber_runs_unchanged_singly_and_in_bulk() {
 }
 
 #[test]
+fn a_dapr_subscriber_that_capitalises_its_status_is_retried() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    hub.send_to(0, [order(0)]);
+    let mut rig = Rig::new(&hub.connection());
+    rig.package["spec"]["codePackages"][0]["serviceTypes"][0]["protocol"] = json!("Dapr");
+    rig.handler.ledger().outage = Some((200, r#"{"Status":"RETRY"}"#));
+    assert!(rig.run(json!({})).says("HandlerFailing").contains("RETRY"));
+    rig.store.passes(0);
+    rig.handler.ledger().outage = Some((200, r#"{"Status":"SUCCESS"}"#));
+    let _run = rig.run(json!({}));
+    rig.store.passes(1);
+    assert_eq!(rig.store.dead_letters().len(), 0);
+}
+
+#[test]
 fn a_functions_custom_handler_goes_on_from_the_checkpoint_of_functions() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
     hub.send_to(0, (0..3).map(order));

@@ -36,8 +36,31 @@ impl Call {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub status: u16,
+    pub message: &'static str,
+    pub delay: Duration,
+}
+
+impl Reply {
+    /// The ledger has it with the status 0.
+    pub const NEVER: Self = Self::after(Duration::MAX, 0);
+
+    pub const fn after(delay: Duration, status: u16) -> Self {
+        Self { status, message: "", delay }
+    }
+
+    pub const fn at_once(status: u16) -> Self {
+        Self::after(Duration::ZERO, status)
+    }
+}
+
+type Script = Box<dyn FnMut(&Value) -> Option<Reply> + Send>;
+
 #[derive(Default)]
 pub struct Ledger {
+    script: Option<Script>,
     /// The answer to every call.
     pub outage: Option<(u16, &'static str)>,
     /// Events' own answers are ignored.
@@ -62,30 +85,26 @@ async fn answer(
     body: Bytes,
 ) -> (StatusCode, &'static str) {
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let (own, outage, delay) = {
+    let reply = {
         let ledger = &mut *ledger.lock();
         ledger.in_flight += 1;
         ledger.most_in_flight = ledger.most_in_flight.max(ledger.in_flight);
         let own = items(&body).iter().find_map(|event| event["data"].get("answer")).filter(|_| !ledger.cured);
-        (own.cloned(), ledger.outage, ledger.delay)
+        let plain = |status, message| Reply { status, message, delay: ledger.delay };
+        let reply = match (ledger.script.as_mut().and_then(|script| script(&body)), ledger.outage, own) {
+            (Some(reply), ..) => reply,
+            (None, Some((status, message)), _) => plain(status, message),
+            (None, None, Some(Value::Number(status))) => plain(status.as_u64().unwrap() as u16, "poison"),
+            (None, None, Some(_)) => Reply::NEVER,
+            (None, None, None) => plain(200, ""),
+        };
+        let (time, path) = (Instant::now(), uri.path().to_owned());
+        ledger.calls.push(Call { time, from: from.ip(), path, headers, body, status: reply.status });
+        reply
     };
-    let (status, message) = match (outage, own) {
-        (Some(outage), _) => outage,
-        (None, Some(Value::Number(status))) => (status.as_u64().unwrap() as u16, "poison"),
-        (None, Some(_)) => std::future::pending().await,
-        (None, None) => (200, ""),
-    };
-    ledger.lock().calls.push(Call {
-        time: Instant::now(),
-        from: from.ip(),
-        path: uri.path().to_owned(),
-        headers,
-        body,
-        status,
-    });
-    tokio::time::sleep(delay).await;
+    tokio::time::sleep(reply.delay).await;
     ledger.lock().in_flight -= 1;
-    (StatusCode::from_u16(status).unwrap(), message)
+    (StatusCode::from_u16(reply.status).unwrap(), reply.message)
 }
 
 impl Downstream {
@@ -109,6 +128,11 @@ impl Downstream {
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock()
+    }
+
+    /// It is given each call's body, and its reply comes before any other.
+    pub fn script(&self, script: impl FnMut(&Value) -> Option<Reply> + Send + 'static) {
+        self.ledger().script = Some(Box::new(script));
     }
 
     fn each_handled<T>(&self, pick: impl Fn(&Value) -> T) -> Vec<T> {
@@ -165,6 +189,19 @@ impl Downstream {
     #[track_caller]
     pub fn gets(&self, numbers: impl IntoIterator<Item = usize>) {
         self.gets_by("partitionid", numbers);
+    }
+
+    /// Exactly these events have come, and within each hub partition their last deliveries are in order.
+    #[track_caller]
+    pub fn gets_last_in_order(&self, numbers: impl IntoIterator<Item = usize>) {
+        assert_eq!(self.numbers().into_iter().collect::<BTreeSet<_>>(), numbers.into_iter().collect());
+        let (mut seen, mut lowest) = (BTreeSet::new(), BTreeMap::new());
+        let place =
+            |event: &Value| (text(&event["partitionid"]), text(&event["sequencenumber"]).parse::<i64>().unwrap());
+        for (partition, sequence) in self.each_handled(place).into_iter().rev().filter(|it| seen.insert(it.clone())) {
+            let after = lowest.insert(partition, sequence);
+            assert!(after.is_none_or(|after| sequence < after), "event {sequence} last came before {after:?}");
+        }
     }
 
     #[track_caller]

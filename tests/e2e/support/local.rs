@@ -14,6 +14,11 @@ use super::{
 
 pub const LOOPBACK: &str = "127.0.0.1";
 
+/// The example's program.
+pub fn shop() -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_BIN_EXE_penstock")).with_file_name("examples/shop")
+}
+
 pub struct Rig {
     pub handler: Downstream,
     pub store: Store,
@@ -35,7 +40,7 @@ impl Rig {
     pub fn with_process(mut self) -> Self {
         let port = super::free_port();
         let mut code = manifests::code("handler", port, &self.handler.url());
-        code["command"] = json!([std::path::Path::new(env!("CARGO_BIN_EXE_penstock")).with_file_name("examples/shop")]);
+        code["command"] = json!([shop()]);
         self.package = manifests::package("shop", [code]);
         self
     }

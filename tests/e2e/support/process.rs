@@ -81,8 +81,13 @@ impl Daemon {
     }
 
     #[track_caller]
+    pub fn ends(&mut self) -> std::process::ExitStatus {
+        until("the end of a process", || self.child.try_wait().unwrap(), Option::is_some).unwrap()
+    }
+
+    #[track_caller]
     pub fn succeeds(&mut self) {
-        assert!(until("the end of a process", || self.child.try_wait().unwrap(), Option::is_some).unwrap().success());
+        assert!(self.ends().success());
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use crate::support::{
     Value,
     cluster::{Site, kubectl, lease, machine, name, operator, replicas, signal},
+    downstream::Reply,
     gateway::{Gateway, Health},
     hub::{KEY, connection_string, signature},
     items, json,
@@ -24,6 +25,12 @@ pub enum Fault {
     Outage,
     /// It comes back at any moment, perhaps in mid-round.
     BriefOutage,
+    /// Each call takes half a second to fail.
+    SlowOutage,
+    /// Calls are never answered.
+    HangingOutage,
+    /// A share of the calls fail at random.
+    Flaky,
     HubDrops,
     HubDetaches,
     HubSilent,
@@ -48,8 +55,19 @@ use Fault::*;
 impl Fault {
     pub const PLANNED: [Self; 4] = [Outage, CircuitByHand, RollOut, Scale];
     /// These need no API server.
-    pub const OF_AZURE: [Self; 8] =
-        [BriefOutage, HubDrops, HubDetaches, HubSilent, HubThrottled, StoreAway, StoreSlow, StoreLosesReplies];
+    pub const OF_AZURE: [Self; 11] = [
+        BriefOutage,
+        SlowOutage,
+        HangingOutage,
+        Flaky,
+        HubDrops,
+        HubDetaches,
+        HubSilent,
+        HubThrottled,
+        StoreAway,
+        StoreSlow,
+        StoreLosesReplies,
+    ];
     pub const OF_PODS: [Self; 5] = [TokenExpires, KillWorker, KillHandler, FreezeWorker, KillOperator];
     pub const OF_THE_CLUSTER: [Self; 3] = [KillNode, CutOffNode, ApiServerAway];
 }
@@ -80,7 +98,7 @@ impl Stage {
         let circuit = json!({"failureThreshold": 40, "window": "5s", "recovery": {"after": "2s", "maxAfter": "4s"}});
         let service = json!({
             "activationMode": "ExclusiveProcess", "instanceCount": 3, "checkpoints": {"interval": "1s"},
-            "delivery": {"retry": {"backoff": "50ms", "maxBackoff": "1s"}},
+            "delivery": {"timeout": "3s", "retry": {"backoff": "50ms", "maxBackoff": "1s"}},
         });
         stage.site.apply([object("Circuit", "orders", circuit), stage.site.service("orders", service)]);
         stage.site.is_ready("orders");
@@ -123,7 +141,17 @@ impl Stage {
             self.hold();
             self.store.set(Health::Well);
         };
+        // Long enough for a batch to be split and for rounds to begin.
+        let downstream = |reply: Reply, share: f64, millis: std::ops::Range<u64>| {
+            let mut random = self.random.borrow_mut().fork();
+            site.downstream.script(move |_| (random.f64() < share).then_some(reply));
+            std::thread::sleep(Duration::from_millis(self.pick(millis)));
+            site.downstream.script(|_| None);
+        };
         match fault {
+            SlowOutage => downstream(Reply::after(Duration::from_millis(500), 500), 1.0, 5000..12_000),
+            HangingOutage => downstream(Reply::NEVER, 1.0, 20_000..45_000),
+            Flaky => downstream(Reply::at_once(500), self.pick(5..61) as f64 / 100.0, 3000..10_000),
             Scale => {
                 let now = site.get("psvc/orders")["spec"]["instanceCount"].as_u64().unwrap();
                 site.patch("psvc/orders", json!({"instanceCount": 2 + (now - 2 + self.pick(1..3)) % 3}));

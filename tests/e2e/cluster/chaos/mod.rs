@@ -76,16 +76,25 @@ fn run(site: Site, deck: &[Fault], per_second: usize, (events, faults): (usize, 
         let also: Vec<_> = (0..count).filter_map(|_| random.choice(Fault::OF_AZURE)).collect();
         run.suffer(fault, &also);
     }
-    // Poison at the very end would wait for an event to judge it by.
-    let sent = load.stop();
-    run.stage.site.hub.send_orders(sent..sent + 64);
-    run.stage.site.store.passes(sent + 64);
-    println!("seed {seed}, {} faults, {}", run.faults, run.record.verdict(&run.stage, sent + 64));
+    // Poison at the very end would wait for events to judge it by, and after flakiness for many.
+    let loaded = load.stop();
+    let sent = loaded + 200 * PARTITIONS;
+    run.stage.site.hub.send_orders(loaded..sent);
+    run.stage.site.store.passes(sent);
+    println!("seed {seed}, {} faults, {}", run.faults, run.record.verdict(&run.stage, sent));
 }
 
 #[test]
 fn a_short_run_keeps_the_promises() {
-    let deck = [Fault::KillWorker, Fault::KillHandler, Fault::FreezeWorker, Fault::HubDrops, Fault::StoreLosesReplies];
+    let deck = [
+        Fault::KillWorker,
+        Fault::KillHandler,
+        Fault::FreezeWorker,
+        Fault::HubDrops,
+        Fault::StoreLosesReplies,
+        Fault::SlowOutage,
+        Fault::Flaky,
+    ];
     run(Site::new(PARTITIONS), &deck, 200, (4000, Fault::PLANNED.len() + deck.len()));
 }
 

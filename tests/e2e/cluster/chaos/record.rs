@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    PARTITIONS, Stage, event,
+    PARTITIONS, Stage,
     history::{Fact, check},
 };
 use crate::support::{Value, gateway::Write, items, text};
@@ -23,6 +23,7 @@ struct Delivery {
     n: usize,
     status: u16,
     alone: bool,
+    is_poison: bool,
 }
 
 pub struct Record {
@@ -75,6 +76,7 @@ impl Record {
                 n: event["data"]["n"].as_u64().unwrap() as usize,
                 status: call.status,
                 alone: items(&call.body).len() == 1,
+                is_poison: event["data"].get("answer").is_some(),
             });
         }
     }
@@ -103,14 +105,14 @@ impl Record {
                 facts.push((write.time, Fact::DeadLettered(sequence)));
             }
         }
-        for &Delivery { time, from, enqueued, sequence, status, alone, .. } in &self.partitions[partition] {
+        for &Delivery { time, from, enqueued, sequence, status, alone, is_poison, .. } in &self.partitions[partition] {
             let claim = epochs.range((from, self.start.0 - Duration::from_secs(600))..(from, time)).next_back();
             let epoch = *claim.expect("a pod delivers what it has not claimed").1;
             facts.push((self.instant(enqueued), Fact::Sent(sequence)));
+            facts.extend(is_poison.then_some((self.start.0, Fact::Poison(sequence))));
             facts.extend(match status {
                 200 => Some((time, Fact::Handled { sequence, key: 0, epoch })),
-                400 if alone => Some((time, Fact::Unwanted(sequence))),
-                _ => alone.then_some((time, Fact::Failed(sequence))),
+                _ => alone.then_some((time, Fact::Failed { sequence, key: 0 })),
             });
         }
         facts.extend(self.unplanned_since.map(|time| (time, Fact::Crashed)));
@@ -123,7 +125,7 @@ impl Record {
         self.collect(stage);
         for partition in 0..PARTITIONS {
             let history = stage.store.writes(|writes| self.history(partition, writes));
-            assert_eq!(check(&history), Ok(()), "in hub partition {partition}");
+            assert_eq!(check(&history, 3), Ok(()), "in hub partition {partition}");
         }
         let handled: BTreeSet<_> =
             self.partitions.iter().flatten().filter(|it| it.status == 200).map(|it| it.n).collect();
@@ -133,9 +135,11 @@ impl Record {
         };
         let dead: BTreeSet<_> = stage.site.store.dead_letters().iter().map(number).collect();
         assert_eq!((0..sent).find(|n| !handled.contains(n) && !dead.contains(n)), None, "an event is lost");
-        let poison = dead.iter().filter(|n| event(**n).get("answer").is_some()).count();
+        let is_poison: BTreeSet<_> =
+            self.partitions.iter().flatten().filter(|it| it.is_poison).map(|it| it.n).collect();
+        let poison = dead.intersection(&is_poison).count();
         format!(
-            "{sent} events in {} s: {} handled, {} repeats, {poison} poison and {} other dead letters",
+            "{sent} events in {} s: {} handled, {} repeats, {poison} poison and {} good dead letters",
             self.start.0.elapsed().as_secs(),
             handled.len(),
             self.handled - handled.len(),
