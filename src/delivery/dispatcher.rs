@@ -122,7 +122,7 @@ impl Dispatcher {
             rules: self.rules.clone(),
             now,
             tick: self.tick,
-            batch_limit: if self.skipping { 1 } else { self.batch_limit.get() },
+            batch_limit: self.batch_limit.get(),
             strikes_needed: self.flakiness.strikes_needed(self.rules.retry.max_attempts.unsigned_abs()),
             last_succeeded: self.last_succeeded,
             caught_up: self.caught_up(),
@@ -165,7 +165,7 @@ impl Dispatcher {
 
     /// How many events may be waiting for an outage to end. Suspects that a success has passed are not.
     pub fn waiting(&self) -> usize {
-        if self.skipping { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.len() }
+        if self.is_skipping() { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.len() }
     }
 
     /// Whether it would take another event of that part now.
@@ -226,9 +226,14 @@ impl Dispatcher {
         let key = (self.rules.ordering == Ordering::Key).then(|| event.key(ledger.key.as_ref()));
         self.place += 1;
         let (entry, split) = (ledger.entry(event, key, self.place), ledger.restored.part.take());
-        let is_ahead = entry.ahead;
+        let (is_ahead, has_failed) = (entry.ahead, entry.attempts > 0);
+        let is_passed = ledger.restored.done.last() > Some(entry.event.sequence);
         let index = self.lanes.push(entry, &self.rules, now);
         let lane = &mut self.lanes.all[index];
+        if lane.isolated {
+            lane.skipping |= has_failed && lane.queue.len() == 1 && ledger.restored.skipping;
+            lane.passed_through = if is_passed { self.place } else { lane.passed_through };
+        }
         if let Some(size) = split.filter(|size| *size > 0 && lane.queue.len() == 1) {
             lane.split = Split::starting_with(size);
         }
@@ -284,18 +289,19 @@ impl Dispatcher {
         self.last_succeeded = end.outcome.verdict().unwrap_or(self.last_succeeded);
 
         let mut effects = lane.finish(end, &context);
-        match effects.success {
+        let (success, failure) = (effects.success, effects.failure.take());
+        let rejected = effects.condemned.iter().filter(|(_, cause)| *cause == Cause::Rejected).count();
+        self.apply(effects);
+        match success {
             Some(success) => self.on_success(index, &success, &context),
             None => self.lanes.isolate(index, &context),
         }
-        if let Some(probe) = self.probe.as_mut().filter(|_| !self.skipping) {
-            probe.left = probe.left.saturating_sub(effects.condemned.len() as u32);
+        if let Some(probe) = &mut self.probe {
+            probe.left = probe.left.saturating_sub(rejected as u32);
             if probe.left == 0 {
                 self.rest_probe(now);
             }
         }
-        let failure = effects.failure.take();
-        self.apply(effects);
         self.settle(now);
         self.release(now);
         failure
@@ -309,7 +315,12 @@ impl Dispatcher {
             let same_order = self.rules.ordering == Ordering::Partition;
             self.ledgers.iter_mut().for_each(|ledger| ledger.suspect_succeeded(same_order));
         }
-        self.skipping &= self.lanes.all.iter().any(|lane| lane.is_failing() || lane.isolated && !lane.queue.is_empty());
+        self.skipping = false;
+    }
+
+    /// After the first success only keys that were failing go on being skipped, each until a success of its own.
+    fn is_skipping(&self) -> bool {
+        self.skipping || self.lanes.all.iter().any(|lane| lane.skipping && !lane.queue.is_empty())
     }
 
     fn settle(&mut self, now: Instant) {
@@ -395,7 +406,7 @@ impl Dispatcher {
         for Condemned { event, .. } in self.condemned.iter().filter(|c| c.event.part == part && c.attempts > 0) {
             notes.failed.insert(event.sequence..=event.sequence);
         }
-        (notes.flakiness, notes.skipping) = (self.flakiness, self.skipping);
+        (notes.flakiness, notes.skipping) = (self.flakiness, self.is_skipping());
         notes.time = self.orderer.as_ref().map(|orderer| orderer.save(part, position.sequence));
         (position, notes)
     }

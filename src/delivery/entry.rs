@@ -78,7 +78,9 @@ pub struct Evidence {
     pending: Option<Tick>,
     /// The strikes that flakiness asked for when its last call began. The flakiness may have passed since.
     needed_at_last_call: Option<u32>,
-    /// A later event has succeeded since it began to fail.
+    /// When it first failed. One that comes from a checkpoint did so before any call.
+    pub first_failure: Tick,
+    /// A later event has succeeded, in a call that began after that.
     pub passed: bool,
     /// How long it has failed with nothing coming to judge it.
     waited: Duration,
@@ -107,9 +109,8 @@ impl Evidence {
         }
         self.needed_at_last_call = failure.healthy.then_some(failure.strikes_needed);
 
-        let last_failure = self.last_failure.take();
+        self.stop_the_clock(failure.now);
         if failure.healthy && failure.unjudged {
-            self.waited = self.waited.saturating_add(last_failure.map_or(Duration::ZERO, |last| failure.now - last));
             self.last_failure = Some(failure.now);
             self.failures_when_overdue += u32::from(self.waited >= GIVE_UP_AFTER);
         } else {
@@ -117,9 +118,9 @@ impl Evidence {
         }
     }
 
-    /// Time for which the handler asks to be left alone does not count as failing.
-    pub fn stop_the_clock(&mut self) {
-        self.last_failure = None;
+    /// Time for which the handler is away, or asks to be left alone, does not count as failing.
+    pub fn stop_the_clock(&mut self, now: Instant) {
+        self.waited = self.waited.saturating_add(self.last_failure.take().map_or(Duration::ZERO, |last| now - last));
     }
 
     /// A later event has succeeded, in a call that `began` then.

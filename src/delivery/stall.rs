@@ -25,7 +25,8 @@ pub fn reason(lane: &Lane, context: &Context) -> Option<Reason> {
     if !oldest.counted || oldest.error.is_none() || oldest.ahead {
         return None;
     }
-    let is_blind = lane.last_round == Some(End::TooManySuspects) && lane.unpassed(rules) > 1;
+    let holds_up_other_keys = lane.isolated && context.full && !context.caught_up && !context.others_flow;
+    let is_blind = lane.last_round == Some(End::TooManySuspects) && (lane.unpassed(rules) > 1 || holds_up_other_keys);
     Some(match rules.on_failure {
         OnFailure::Block => Reason::Blocked,
         OnFailure::DeadLetter if is_blind && lane.unhealthy.is_none() => Reason::TooManySuspects,
@@ -55,7 +56,7 @@ pub fn describe(lane: &Lane, context: &Context, remedies: &Remedies) -> Option<P
             "the handler refuses connections; check its log, and the service type's port".to_owned()
         }
         (Reason::Blocked, ..) => {
-            format!("event {sequence} fails ({error}); fix the handler, or pass it with: {}", remedies.skip_one)
+            format!("event {sequence} fails ({error}); fix the handler, or pass it with `{}`", remedies.skip_one)
         }
         (Reason::TooManySuspects, ..) => format!(
             "event {sequence} and all after it fail ({error}), too many to tell poison from an outage; if the \
@@ -68,7 +69,7 @@ pub fn describe(lane: &Lane, context: &Context, remedies: &Remedies) -> Option<P
         ),
         _ if oldest.evidence.passed => format!(
             "event {sequence} fails ({error}) while later events flow; it is dead-lettered when a few more have, or \
-             in an hour; to do that now: {}",
+             in an hour; `{}` does that now",
             remedies.skip_one
         ),
         _ => format!(

@@ -365,6 +365,9 @@ impl World {
         }
         // The hub evicts a reader when its successor attaches.
         let evicted = partition.stored.claim.as_ref().is_some_and(|claim| claim.epoch > reader.epoch);
+        if evicted {
+            reader.save_at = reader.save_at.min(now + CHECKPOINT_INTERVAL);
+        }
         let arrived = partition.arrived;
         reader.dispatcher.set_tail(0, arrived as i64 - 1, time(now), instant);
         while !evicted && reader.next < arrived && reader.dispatcher.wants(0) {

@@ -148,8 +148,8 @@ impl Reader {
             let command = "penstock run --skip-until-success".to_owned();
             return Remedies { skip_one: command.clone(), skip_until_success: command };
         }
-        let skip_one = format!("penstock skip {}", self.command_arguments(place));
-        Remedies { skip_until_success: format!("{skip_one} --until-success"), skip_one }
+        let skip_until_success = format!("penstock skip {} --until-success", self.command_arguments(place));
+        Remedies { skip_one: "penstock skip".to_owned(), skip_until_success }
     }
 
     /// Returns `Ok` when it was told to stop.

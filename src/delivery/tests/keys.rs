@@ -100,3 +100,58 @@ fn a_short_outage_does_not_run_through_all_the_keys() {
     let handled: BTreeSet<_> = bench.drain(|_| status(200)).concat().into_iter().collect();
     assert_eq!((handled.len(), bench.dead), (5000, vec![]));
 }
+
+#[test]
+fn a_skip_ends_for_each_key_at_its_first_success_and_touches_no_other() {
+    let key = |n| if n % 2 == 0 { 0 } else { n % 16 };
+    let mut bench = by_key(1, 0, key);
+    bench.calls(3, poison(0, 500));
+    let (position, notes) = bench.dispatcher.checkpoint(0);
+    let mut bench =
+        Bench::with(bench.rules, (position, Notes { skipping: true, ..notes }), by_key(400, 0, key).hub, None);
+    let has_stumbled = Cell::new(false);
+    bench.drain(|call| {
+        let is_poison = call.iter().any(|n| *n < 20 && n % 2 == 0);
+        status(if is_poison || call.contains(&201) && !has_stumbled.replace(true) { 500 } else { 200 })
+    });
+    assert!(bench.dead.into_iter().eq((0..20).step_by(2).map(|sequence| (sequence, Cause::Skipped))));
+    assert!(!bench.dispatcher.checkpoint(0).1.skipping);
+}
+
+/// Key 0 has a suspect, which key 1 has passed. Then come so many more events of key 0, and one of key 1.
+fn passed_and_then(events: i64, body: usize) -> Bench {
+    let mut hub = by_key(events + 3, body, |n| i64::from(n == 1 || n == events + 2)).hub;
+    let mut bench = by_key(1, body, |_| 0);
+    bench.calls(3, poison(0, 500));
+    bench.hub.push(hub[1].clone());
+    assert_eq!((bench.call(poison(0, 500)), bench.dispatcher.waiting()), (vec![1], 0));
+    std::mem::swap(&mut bench.hub, &mut hub);
+    bench
+}
+
+#[test]
+fn what_comes_after_the_last_success_waits_for_an_outage_even_under_a_passed_key() {
+    let mut bench = passed_and_then(50, 0);
+    bench.calls(300, |_| status(500));
+    assert_eq!((bench.dispatcher.waiting(), bench.failures.len()), (51, 52));
+    let mut bench = bench.restart();
+    bench.read();
+    assert_eq!(bench.dispatcher.waiting(), 51);
+}
+
+#[test]
+fn a_passed_key_that_fills_the_memory_names_the_command_that_passes_it() {
+    let mut bench = passed_and_then(150, 80_000);
+    bench.calls(1000, |_| status(500));
+    assert_eq!(bench.stall().reason, Reason::TooManySuspects);
+}
+
+#[test]
+fn a_call_that_was_under_way_when_the_outage_began_passes_nothing() {
+    let mut bench = by_key(2, 0, |n| n);
+    let (failing, slow) = (bench.next_call(), bench.next_call());
+    bench.finish(&failing, status(500).into());
+    bench.finish(&slow, status(200).into());
+    bench.calls(3, |_| status(500));
+    assert_eq!(bench.dispatcher.waiting(), 1);
+}

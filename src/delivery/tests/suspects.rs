@@ -101,6 +101,23 @@ fn a_lone_suspect_is_given_up_after_an_hour() {
 }
 
 #[test]
+fn time_without_a_handler_does_not_count_towards_the_hour() {
+    let (mut bench, began) = (singly(1), Instant::now());
+    bench.calls(5, |_| status(500));
+    bench.calls_until(|bench| bench.now - began > Duration::from_secs(4000), |_| Outcome::NotListening);
+    bench.calls(10, |_| status(500));
+    assert_eq!(bench.dead, []);
+}
+
+#[test]
+fn a_dropped_connection_counts_as_flakiness() {
+    let mut bench = singly(2);
+    bench.call(|_| Outcome::Lost(no_answer()));
+    bench.call(|_| status(200));
+    assert_eq!(json!(bench.dispatcher.checkpoint(0).1)["flakiness"], "1");
+}
+
+#[test]
 fn a_run_too_long_to_see_past_names_the_command_that_passes_it() {
     let run = |call: &[i64]| status(if call[0] < 3000 || call.contains(&3100) { 500 } else { 200 });
     let mut bench = Bench::new(json!({}), 3200);

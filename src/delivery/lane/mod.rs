@@ -1,0 +1,185 @@
+//! One ordered queue with one call at a time.
+
+mod finish;
+mod next_call;
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+pub use finish::{Effects, Success};
+
+use super::{
+    entry::{Crash, Entry, Tick},
+    pause::Pause,
+    round::{End, Round},
+    split::Split,
+};
+use crate::api::Delivery;
+
+/// What a lane is told of its surroundings.
+pub struct Context {
+    pub rules: Delivery,
+    pub now: Instant,
+    pub tick: Tick,
+    pub batch_limit: usize,
+    pub strikes_needed: u32,
+    /// The last call to end, in any lane, succeeded.
+    pub last_succeeded: bool,
+    /// The hub has nothing that has not been read.
+    pub caught_up: bool,
+    /// No more events can be held.
+    pub full: bool,
+    /// How many events wait, in all lanes, that no success has passed.
+    pub unpassed: usize,
+    /// Only one event waits, in all lanes.
+    pub lone: bool,
+    /// Some lane has events, and is not failing.
+    pub others_flow: bool,
+    pub failing_lanes: usize,
+    /// Failing keys' events take most of the memory that they may.
+    pub crowded: bool,
+    pub probing: bool,
+    /// Someone has asked for events to be dead-lettered until one succeeds.
+    pub skipping: bool,
+}
+
+#[derive(Clone, Copy)]
+struct InFlight {
+    first: usize,
+    size: usize,
+    began: Tick,
+    strikes_needed: u32,
+}
+
+/// Whose success has sent a lane back to its oldest suspect.
+#[derive(Clone, Copy, PartialEq)]
+enum Witness {
+    Own,
+    OtherKey,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    pub queue: VecDeque<Entry>,
+    /// Of the bodies in the queue.
+    pub bytes: usize,
+    /// It holds the events of one key, which has failed.
+    pub isolated: bool,
+    /// Its events up to this place have been passed by another key's success.
+    pub passed_through: u64,
+    /// Its key was failing when someone asked for a skip, and has not succeeded since.
+    pub skipping: bool,
+    pub split: Split,
+    pub pause: Pause,
+    round: Option<Round>,
+    /// How the last round ended, unless there has been a success since.
+    pub last_round: Option<End>,
+    witness: Option<Witness>,
+    in_flight: Option<InFlight>,
+    last_call_took: Duration,
+    /// Some entry may have attempts, or be ahead.
+    has_history: bool,
+    /// The handler died in the last call.
+    pub crashed: bool,
+    /// What the handler's health check said against itself after the last failure.
+    pub unhealthy: Option<String>,
+    /// It has tried all that a probe would.
+    pub exhausted: bool,
+}
+
+impl Lane {
+    pub fn isolated() -> Self {
+        Self { isolated: true, ..Self::default() }
+    }
+
+    pub fn push(&mut self, entry: Entry, rules: &Delivery, now: Instant) {
+        if self.has_tried_all(rules) && self.unpassed(rules) <= 1 {
+            // This event can tell poison from an outage; it need not sit out the longest back-off.
+            self.pause.end_by(now + rules.retry.backoff.get());
+        }
+        self.has_history |= !entry.is_untried();
+        self.bytes += entry.event.body.len();
+        self.queue.push_back(entry);
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Entry> {
+        self.queue.remove(index).inspect(|entry| self.bytes -= entry.event.body.len())
+    }
+
+    /// Takes out the entries that pass the test. No call may be under way.
+    pub fn extract(&mut self, test: impl Fn(&Entry) -> bool) -> VecDeque<Entry> {
+        let (taken, kept): (VecDeque<_>, _) = std::mem::take(&mut self.queue).into_iter().partition(test);
+        self.bytes -= taken.iter().map(|entry| entry.event.body.len()).sum::<usize>();
+        (self.queue, self.split) = (kept, Split::default());
+        self.leave_round();
+        taken
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    /// Its oldest event has failed alone.
+    pub fn is_failing(&self) -> bool {
+        self.queue.front().is_some_and(|oldest| oldest.attempts > 0)
+    }
+
+    fn has_suspect(&self, rules: &Delivery) -> bool {
+        self.queue.front().is_some_and(|oldest| oldest.is_suspect(rules))
+    }
+
+    /// The events at the front that have failed or gone ahead.
+    pub fn tried(&self) -> impl Iterator<Item = &Entry> {
+        self.queue.iter().take_while(|entry| !entry.is_untried())
+    }
+
+    /// It holds only suspects and what has gone ahead of them, so that no round can add a strike.
+    pub fn has_tried_all(&self, rules: &Delivery) -> bool {
+        self.has_suspect(rules) && self.queue.iter().rev().all(|entry| entry.ahead || entry.is_suspect(rules))
+    }
+
+    /// Only a success in another lane would set it going before its back-off ends.
+    pub fn waits_for_a_success(&self, rules: &Delivery) -> bool {
+        self.has_suspect(rules) && self.round.is_none() && self.witness.is_none()
+    }
+
+    /// How many of its events no success has passed. Only those may be waiting for an outage to end.
+    pub fn unpassed(&self, rules: &Delivery) -> usize {
+        if !self.queue.front().is_some_and(|oldest| oldest.evidence.passed && oldest.is_suspect(rules)) {
+            return self.queue.len();
+        }
+        let last_ahead = self.tried().enumerate().filter(|(_, entry)| entry.ahead).last();
+        let passed_by_other_keys = self.queue.partition_point(|entry| entry.place <= self.passed_through);
+        self.queue.len() - last_ahead.map_or(0, |(index, _)| index + 1).max(passed_by_other_keys)
+    }
+
+    pub fn is_in_a_round(&self) -> bool {
+        self.round.is_some()
+    }
+
+    pub fn may_call(&self, context: &Context) -> bool {
+        let is_resting = context.probing && self.exhausted || !self.pause.is_over(context.now);
+        !is_resting && !self.is_calling() && self.queue.front().is_some_and(|oldest| !oldest.ahead)
+    }
+
+    fn leave_round(&mut self) {
+        self.round = None;
+        self.queue.iter_mut().take_while(|entry| !entry.is_untried()).for_each(|it| it.failed_in_this_round = false);
+    }
+
+    /// The call was never made.
+    pub fn withdraw(&mut self) {
+        self.in_flight = None;
+    }
+
+    pub fn call_size(&self) -> usize {
+        self.in_flight.map_or(0, |call| call.size)
+    }
+
+    /// The call under way has the handler to itself.
+    pub fn call_is_alone(&self) -> bool {
+        self.in_flight.is_some_and(|call| self.queue[call.first].crash != Crash::None)
+    }
+}
