@@ -33,7 +33,7 @@ test_fuzz() {
   export PENSTOCK_SEED=${PENSTOCK_SEED:-$RANDOM}
   echo "PENSTOCK_SEED=$PENSTOCK_SEED"
   PROPTEST_CASES=${PROPTEST_CASES:-200000} cargo test --locked --bin penstock -- \
-    devhub::frame devhub::message azure::connection_string eventtime::parse upstream::records
+    devhub::frame devhub::message azure::connection_string event_time::parse input::records
 }
 
 end_to_end() { cargo test --locked --test e2e -- --test-threads 3 "$1::${FILTER:-}"; }

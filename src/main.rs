@@ -3,33 +3,17 @@
 //! The rules are in [`placement`], [`eventtime`], [`delivery`], [`circuit`] and [`scaling`], which do no I/O. The
 //! [`operator`] and the [`worker`] carry them out, and talk to each other only through the resources of [`api`].
 
+mod adapters;
 mod api;
-mod azure;
-mod circuit;
 mod cli;
-mod clock;
-mod credentials;
-mod delivery;
 mod devhub;
-mod event;
-mod eventtime;
-mod inspect;
-mod kubernetes;
-mod local;
-mod manifests;
-mod metrics;
 mod operator;
-mod placement;
-mod pointer;
-mod properties;
-mod scaling;
+mod rules;
 #[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
 mod simulation;
-mod store;
 #[cfg(test)]
 mod testing;
-mod text;
-mod upstream;
 mod worker;
 
 /// The hub's client allocates dozens of times for each event.

@@ -10,6 +10,7 @@ mod crds;
 mod duration;
 mod event_time;
 mod health;
+pub mod manifests;
 pub mod names;
 mod notices;
 mod outside;
@@ -23,6 +24,7 @@ mod reference;
 mod report;
 mod scaling;
 mod service;
+pub mod text;
 mod validate;
 
 pub use access::*;

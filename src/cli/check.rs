@@ -11,12 +11,14 @@ use super::{
     terminal::{Output, say, table},
 };
 use crate::{
-    api::{HubPartition, Input, PartitionedService, Problem, Reason, ServicePackage, StartAt},
-    credentials::{Credentials, TOKEN_FILE},
-    inspect, kubernetes,
-    manifests::Manifests,
+    adapters::{
+        credentials::{Credentials, TOKEN_FILE},
+        kubernetes,
+    },
+    api::{HubPartition, Input, PartitionedService, Problem, Reason, ServicePackage, StartAt, manifests::Manifests},
     operator::account_name,
-    scaling::Standing,
+    rules::scaling::Standing,
+    worker::inspect,
 };
 
 #[derive(clap::Args)]

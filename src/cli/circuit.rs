@@ -9,8 +9,8 @@ use kube::{
 
 use super::{Error, connect::Cluster, terminal::say};
 use crate::{
+    adapters::kubernetes,
     api::{Circuit, CircuitAction},
-    kubernetes,
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -12,7 +12,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::{api::PartitionedService, kubernetes};
+use crate::{adapters::kubernetes, api::PartitionedService};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Action, CommandSpec, LetterSummary},
-    store::dead_letter::DeadLetter,
+    worker::storage::dead_letter::DeadLetter,
 };
 
 const PER_REPLAY: usize = 50;

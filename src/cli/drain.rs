@@ -7,14 +7,10 @@ use kube::{
     api::{Patch, PatchParams},
 };
 
-use super::{
-    Error,
-    connect::{self, Cluster},
-    terminal::say,
-};
+use super::{Error, connect, connect::Cluster, terminal::say};
 use crate::{
+    adapters::kubernetes,
     api::{Activation, PartitionedService, Reason, names},
-    kubernetes,
 };
 
 #[derive(clap::Args)]

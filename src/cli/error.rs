@@ -7,13 +7,13 @@ use crate::api::Problem;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Api(#[from] crate::kubernetes::Error),
+    Api(#[from] crate::adapters::kubernetes::Error),
     #[error(transparent)]
     Operator(#[from] crate::operator::Error),
     #[error(transparent)]
-    Local(#[from] crate::local::Error),
+    Local(#[from] super::run::local::Error),
     #[error(transparent)]
-    Manifests(#[from] crate::manifests::Error),
+    Manifests(#[from] crate::api::manifests::Error),
     #[error("{}", .0.message)]
     Problem(#[from] Problem),
     #[error("cannot find a cluster ({0}); set KUBECONFIG or pass --kubeconfig")]

@@ -11,11 +11,12 @@ use super::{
     terminal::{or_dash, say, table},
 };
 use crate::{
-    api::{EventTime, PartitionedService, Scope, TimeFormat},
-    event::Event,
-    eventtime::{Fate, Judged, Orderer, read_time},
-    manifests::Manifests,
-    worker::Files,
+    adapters::spill::Files,
+    api::{EventTime, PartitionedService, Scope, TimeFormat, manifests::Manifests},
+    rules::{
+        event::Event,
+        event_time::{Fate, Judged, Orderer, read_time},
+    },
 };
 
 #[derive(clap::Args)]
@@ -75,7 +76,7 @@ pub fn run(args: &Args) -> Result<(), Error> {
     };
     let file = if args.events == *"-" { "/dev/stdin".into() } else { args.events.display().to_string() };
     let bytes = std::fs::read(&file).map_err(|error| Error::Input(file.clone(), error))?;
-    let (events, parts) = read(&file, &crate::text::decode(&bytes), service)?;
+    let (events, parts) = read(&file, &crate::api::text::decode(&bytes), service)?;
     print(&play(rules, events, parts))
 }
 

@@ -8,7 +8,10 @@ use tokio::{
 };
 
 use super::{Error, terminal::say};
-use crate::devhub::{self, HubConfig, Namespace, Retention, Settings};
+use crate::{
+    devhub,
+    devhub::{HubConfig, Namespace, Retention, Settings},
+};
 
 #[derive(clap::Args)]
 #[command(

@@ -8,13 +8,10 @@ use kube::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Error,
-    connect::{self, Cluster},
-};
+use super::{Error, connect, connect::Cluster};
 use crate::{
+    adapters::kubernetes,
     api::{Action, Command, CommandSpec, CommandStatus, PartitionedService},
-    kubernetes,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);

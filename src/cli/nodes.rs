@@ -7,13 +7,13 @@ use kube::{Api, ResourceExt, api::ListParams};
 use termtree::Tree;
 
 use super::{
-    Error, activation,
-    connect::{self, Cluster},
+    Error, activation, connect,
+    connect::Cluster,
     terminal::{Output, say},
 };
 use crate::{
+    adapters::kubernetes,
     api::{Activation, HostedService, Replica, WORKER_CONTAINER, names},
-    kubernetes,
 };
 
 #[derive(clap::Args)]

@@ -6,7 +6,10 @@ use clap::ValueEnum;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Error, connect::Cluster, logging::Logging};
-use crate::operator::{self, Settings, Worker};
+use crate::{
+    operator,
+    operator::{Settings, Worker},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +50,7 @@ fn web_url(text: &str) -> Result<url::Url, &'static str> {
 /// The text goes into every pod's annotations, so it must hold no key and leave room there.
 fn certificates(path: PathBuf) -> Result<String, Error> {
     let bytes = std::fs::read(&path).map_err(|error| Error::Input(path.display().to_string(), error))?;
-    let text = crate::text::decode(&bytes).into_owned();
+    let text = crate::api::text::decode(&bytes).into_owned();
     let readable =
         CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().is_ok_and(|all| !all.is_empty());
     if readable && !text.contains("PRIVATE KEY") && text.len() <= 64 << 10 {

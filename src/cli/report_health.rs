@@ -8,8 +8,8 @@ use kube::{
 
 use super::{Error, activation::Address, connect::Cluster, terminal::say};
 use crate::{
+    adapters::kubernetes,
     api::{Activation, HealthReport, HealthState, Span, one_line},
-    kubernetes,
 };
 
 #[derive(clap::Args)]

@@ -6,13 +6,13 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::{Api, api::ListParams};
 
 use super::{
-    Error,
-    connect::{self, Cluster},
+    Error, connect,
+    connect::Cluster,
     terminal::{Output, say},
 };
 use crate::{
+    adapters::kubernetes,
     api::{Key, Partition, Partitions, Scheme, one_line},
-    kubernetes,
     operator::network,
 };
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::DeleteParams};
 
 use super::{Error, activation::Address, connect::Cluster, terminal::say};
-use crate::kubernetes;
+use crate::adapters::kubernetes;
 
 #[derive(clap::Args)]
 pub struct Args {

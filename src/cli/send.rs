@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, BufReader, Cursor, Read},
+    io,
+    io::{BufRead, BufReader, Cursor, Read},
     path::PathBuf,
 };
 
@@ -10,10 +11,10 @@ use tokio::sync::mpsc;
 
 use super::{Error, terminal::say};
 use crate::{
+    adapters::azure::{HubAccess, Producer, Route},
     api::{KeySource, Reason},
-    azure::{HubAccess, Producer, Route},
     devhub,
-    event::Event,
+    rules::event::Event,
 };
 
 /// Lines that have come in are sent together, up to this many.
@@ -107,7 +108,7 @@ fn utf8(reader: impl Read + 'static) -> io::Result<Box<dyn BufRead>> {
     }
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes)?;
-    Ok(Box::new(Cursor::new(crate::text::decode(&bytes).into_owned())))
+    Ok(Box::new(Cursor::new(crate::api::text::decode(&bytes).into_owned())))
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {

@@ -1,6 +1,9 @@
 //! Printing and asking.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io,
+    io::{IsTerminal, Write},
+};
 
 use serde::Serialize;
 

@@ -14,6 +14,6 @@ pub struct Args {
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
     let shutdown = super::shutdown()?;
-    crate::worker::cluster::run(cluster.client().await?, &args.activation, args.metrics_listen, shutdown).await;
+    crate::adapters::activation::run(cluster.client().await?, &args.activation, args.metrics_listen, shutdown).await;
     Ok(())
 }

@@ -14,8 +14,8 @@ use tokio::{
 use tokio_util::codec::LengthDelimitedCodec;
 
 use super::{
-    Namespace,
-    frame::{self, Frame, malformed},
+    Namespace, frame,
+    frame::{Frame, malformed},
     management::Permits,
     sas::{KEY_NAME, Permit},
     session::Session,

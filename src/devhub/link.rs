@@ -12,7 +12,8 @@ use serde_amqp::Value;
 use super::{
     Refusal,
     connection::Peer,
-    frame::{self, Frame, entry, field, text},
+    frame,
+    frame::{Frame, entry, field, text},
     log::{Attachment, Cursor, Log},
     namespace::{Address, Hub},
 };

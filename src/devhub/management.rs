@@ -4,10 +4,11 @@ use bytes::Bytes;
 use serde_amqp::{Value, primitives::Timestamp};
 
 use super::{
-    Namespace, Refusal,
-    frame::{self, described, entry, field, text},
+    Namespace, Refusal, frame,
+    frame::{described, entry, field, text},
     message::{APPLICATION_PROPERTIES, Message, PROPERTIES, VALUE},
-    sas::{self, Permit},
+    sas,
+    sas::Permit,
 };
 
 /// What a connection has been allowed so far.

@@ -16,10 +16,13 @@ use sha2::{Digest, Sha256};
 use super::{
     Refusal, frame,
     log::{Log, Retention},
-    message::{self, Message},
+    message,
+    message::Message,
 };
-
-use crate::{api::TimeFormat, eventtime::read_time, pointer::find};
+use crate::{
+    api::TimeFormat,
+    rules::{event_time::read_time, pointer::find},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HubConfig {

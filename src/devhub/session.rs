@@ -10,7 +10,8 @@ use serde_amqp::Value;
 use super::{
     Refusal,
     connection::Peer,
-    frame::{self, Frame, described, malformed},
+    frame,
+    frame::{Frame, described, malformed},
     link::{Incoming, Link, Role},
     management,
     message::{Message, PROPERTIES},

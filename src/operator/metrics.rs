@@ -3,10 +3,10 @@
 use kube::ResourceExt;
 use prometheus_client::registry::Registry;
 
-use super::{key::Key, world::World};
+use super::{shared::key::Key, world::World};
 use crate::{
+    adapters::metrics_server::{Counters, gauges, labels},
     api::CircuitState,
-    metrics::{Counters, gauges, labels},
 };
 
 pub fn collect(world: &World, registry: &mut Registry) {

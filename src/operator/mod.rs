@@ -8,22 +8,18 @@
 //! - [`notice`] tells people of a Circuit's transitions.
 
 mod build;
-mod cache;
 mod circuit;
 mod command;
-mod events;
 mod group;
-mod key;
 mod lag;
 mod leader;
 mod metrics;
 mod notice;
-mod queue;
+mod shared;
 mod survey;
 mod watches;
 mod web;
 mod world;
-mod writer;
 
 use std::{
     collections::BTreeSet,
@@ -35,6 +31,7 @@ use std::{
 
 pub use build::{account_name, network};
 use kube::{Client, api::ListParams};
+use shared::{queue, writer};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::info;
 use world::World;
@@ -82,7 +79,7 @@ pub enum Error {
     #[error("the cluster has no {0}; install the definitions with: penstock crds | kubectl apply -f -")]
     NoDefinition(String),
     #[error(transparent)]
-    Api(#[from] crate::kubernetes::Error),
+    Api(#[from] crate::adapters::kubernetes::Error),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
     #[error("cannot take part in leader election: {0}")]
@@ -92,7 +89,7 @@ pub enum Error {
 }
 
 pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken) -> Result<(), Error> {
-    crate::azure::pace::be_sparing();
+    crate::adapters::azure::pace::be_sparing();
     let world = Arc::new(World::new(client.clone(), settings));
     let start = async {
         check::<ServicePackage>(&world).await?;
@@ -104,23 +101,28 @@ pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken
     shutdown.run_until_cancelled(start).await.transpose()?;
     let _server = match world.settings.listen {
         Some(address) => {
-            let listener = crate::metrics::listen(address).await.map_err(|e| Error::Listen(address, e))?;
+            let listener =
+                crate::adapters::metrics_server::listen(address).await.map_err(|e| Error::Listen(address, e))?;
             Some(AbortOnDropHandle::new(tokio::spawn(web::serve(listener, world.clone()))))
         }
         None => None,
     };
     let _metrics = world.settings.metrics_listen.map(|address| {
         let world = world.clone();
-        AbortOnDropHandle::new(tokio::spawn(crate::metrics::serve(address, move |to| metrics::collect(&world, to))))
+        AbortOnDropHandle::new(tokio::spawn(crate::adapters::metrics_server::serve(address, move |to| {
+            metrics::collect(&world, to)
+        })))
     });
     leader::while_leading(client, &world.settings, &shutdown, lead(&world)).await
 }
 
 async fn check<K: writer::Kind>(world: &World) -> Result<(), Error> {
     let (api, one) = (watches::api_in::<K>(&world.client, world.settings.scopes()[0]), ListParams::default().limit(1));
-    match crate::kubernetes::call(format!("list {}", K::plural(&())), api.list_metadata(&one)).await {
+    match crate::adapters::kubernetes::call(format!("list {}", K::plural(&())), api.list_metadata(&one)).await {
         Err(error) if error.is_not_found() => Err(Error::NoDefinition(format!("{}.{}", K::plural(&()), K::group(&())))),
-        Err(crate::kubernetes::Error::Refused { code: 403, .. }) if world.settings.namespaces.len() > 1 => Ok(()),
+        Err(crate::adapters::kubernetes::Error::Refused { code: 403, .. }) if world.settings.namespaces.len() > 1 => {
+            Ok(())
+        }
         result => Ok(result.map(drop)?),
     }
 }

@@ -7,18 +7,20 @@ use k8s_openapi::{NamespaceResourceScope, api::core::v1::Node};
 use kube::{
     Api, Client, Resource, ResourceExt,
     core::DeserializeGuard,
-    runtime::watcher::{self, Event},
+    runtime::{watcher, watcher::Event},
 };
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::{
-    cache::Cache,
     group,
-    key::{GroupKey, Key, Tag},
     notice::Route,
+    shared::{
+        cache::Cache,
+        key::{GroupKey, Key, Tag},
+        writer::Kind,
+    },
     world::{World, owners},
-    writer::Kind,
 };
 use crate::api::{Action, Activation, Channel, Command, PartitionedService, names, one_line};
 

@@ -17,18 +17,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Settings, build,
-    cache::Cache,
     group::{Streaks, Turns},
-    key::{GroupKey, Key, Tag},
     lag::Watch,
     notice::{Post, Route},
-    queue::Queue,
+    shared::{
+        cache::Cache,
+        key::{GroupKey, Key, Tag},
+        queue::Queue,
+    },
     survey::Survey,
     web::LinkKey,
 };
 use crate::{
+    adapters::credentials::Credentials,
     api::{Activation, Circuit, Command, PartitionedService, ServicePackage, names},
-    credentials::Credentials,
 };
 
 pub struct World {

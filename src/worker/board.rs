@@ -11,8 +11,10 @@ use tracing::{info, warn};
 use super::metrics::Meters;
 use crate::{
     api::{CircuitState, EventTimeStatus, FailureRecord, HubPartition, Problem, Reason, RuleCounts},
-    circuit::{Breaker, Mode},
-    delivery::{Failure, Outcome, ProbeEnd},
+    rules::{
+        circuit::{Breaker, Mode},
+        delivery::{Failure, Outcome, ProbeEnd},
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -15,17 +15,19 @@ use tokio::{
 
 use super::{
     backoff::Backoff,
+    clock,
+    input::{Blobs, Step, Upstream},
     job::Part,
-    prefetch,
     reader::{Reader, is_superseded},
+    storage::{Source, checkpoint::Holder},
 };
 use crate::{
+    adapters::azure::Hub,
     api::{Problem, Reason},
-    azure::Hub,
-    clock,
-    event::{Event, Position},
-    store::{Source, checkpoint::Holder},
-    upstream::{Blobs, Step, Upstream, resume},
+    rules::{
+        event::{Event, Position},
+        input::{hub, prefetch},
+    },
 };
 
 /// A quiet link is checked after these times. Azure allows a namespace 50 such checks a second.
@@ -147,12 +149,12 @@ impl Feed {
         let (id, start_at, asked) = (&grant.hub_partition.id, input.start_at, Timestamp::now());
         let created = if self.position.enqueued.is_some() { hub.info().await?.created } else { None };
         let partition = hub.partition(id).await?;
-        resume::check(&self.position, &partition, created)?;
-        self.send(Item::Tail(resume::tail(start_at, &self.position, &partition), asked - SKEW)).await;
+        hub::check(&self.position, &partition, created)?;
+        self.send(Item::Tail(hub::tail(start_at, &self.position, &partition), asked - SKEW)).await;
 
         let budget = reader.job.delivery.max_buffered_bytes;
         let count = prefetch::count(budget, std::mem::take(largest));
-        let link = hub.attach(id, resume::start(start_at, &self.position), Some(grant.epoch), count).await?;
+        let link = hub.attach(id, hub::start(start_at, &self.position), Some(grant.epoch), count).await?;
         let mut events = pin!(link.events());
         let (mut patience, mut confirmed, mut owed) = (FIRST_CHECK, false, false);
         let least = EAGER_CHECK.max(SERVICE_CHECK * reader.job.crowd as u32);
@@ -170,10 +172,10 @@ impl Feed {
                 if event.sequence <= self.position.sequence {
                     continue;
                 }
-                resume::check_first(&self.position, &event)?;
+                hub::check_first(&self.position, &event)?;
                 // A gap is either retention overtaking the reader, or compaction, which loses nothing.
                 if event.sequence > self.position.sequence + 1 && !self.position.is_start() {
-                    resume::check(&self.position, &hub.partition(id).await?, created)?;
+                    hub::check(&self.position, &hub.partition(id).await?, created)?;
                 }
                 *largest = event.body.len().max(*largest);
                 if prefetch::count(budget, *largest) < count {
@@ -183,7 +185,7 @@ impl Feed {
                 (patience, owed) = (QUIET, false);
             } else {
                 let asked = Timestamp::now();
-                let tail = resume::tail(start_at, &self.position, &hub.partition(id).await?);
+                let tail = hub::tail(start_at, &self.position, &hub.partition(id).await?);
                 if owed {
                     return Err(Reason::HubUnreachable.because("the hub has events but sends none; reconnecting"));
                 }

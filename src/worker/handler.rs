@@ -20,11 +20,11 @@ use super::{
     health,
     metrics::Meter,
     presence::{Presence, Subject},
-    protocol::{self, Answer},
 };
 use crate::{
+    adapters::{protocol, protocol::Answer},
     api::{Endpoint, Protocol, Span},
-    delivery::{CallEnd, CallError, Outcome},
+    rules::delivery::{CallEnd, CallError, Outcome},
 };
 
 /// How much of an answer is read: to quote it, or where it has to be understood.

@@ -3,7 +3,7 @@
 use super::presence::Subject;
 use crate::{
     api::{Checkpoints, Delivery, EventTime, Grant, HostedService, Input, Processing, Replica},
-    circuit::Mode,
+    rules::circuit::Mode,
 };
 
 #[derive(Clone, PartialEq)]

@@ -15,11 +15,11 @@ use super::{
     board::Board,
     handler::Handler,
     presence::{Presence, Subject},
-    protocol::Request,
 };
 use crate::{
+    adapters::protocol::Request,
     api::{Grant, HostedService, Problem, Reason, ServiceReport, Span},
-    delivery::Outcome,
+    rules::delivery::Outcome,
 };
 
 const OPEN_TIMEOUT: Span = Span::millis(30_000);

@@ -10,9 +10,9 @@ use prometheus_client::{
 
 use super::board::Board;
 use crate::{
+    adapters::metrics_server::{Counters, Labels, gauges, labels},
     api::Reason,
-    delivery::{Cause, Outcome},
-    metrics::{Counters, Labels, gauges, labels},
+    rules::delivery::{Cause, Outcome},
 };
 
 const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];

@@ -19,18 +19,20 @@ use super::{
     board::Progress,
     feed::Item,
     handler::Manner,
-    protocol::{self, Envelope},
     reader::{Fault, Reader, is_superseded},
     saver::{Saver, Snapshot},
-};
-use crate::{
-    api::{OnFailure, Problem, Reason},
-    circuit::Mode,
-    delivery::{CallEnd, Dispatcher, Outcome},
-    store::{
+    storage::{
         Source,
         checkpoint::Holder,
         dead_letter::{DeadLetter, Shelf},
+    },
+};
+use crate::{
+    adapters::{protocol, protocol::Envelope},
+    api::{OnFailure, Problem, Reason},
+    rules::{
+        circuit::Mode,
+        delivery::{CallEnd, Dispatcher, Outcome},
     },
 };
 
@@ -131,7 +133,7 @@ impl<'a> Pump<'a> {
                 (part, item) = next_item(&mut self.taps, &self.dispatcher, self.turn), if !stopping => self.take(part, item),
                 Some(ended) = feeds.join_next_with_id() => feed_end = feed_end.or(Some(self.on_feed_ended(ended)?)),
                 () = self.reader.stop.cancelled(), if !stopping => {}
-                () = crate::clock::sleep_until(wake) => {}
+                () = super::clock::sleep_until(wake) => {}
             }
         }
     }

@@ -17,22 +17,23 @@ use super::{
     board::Seat,
     feed::{BUFFER_EVENTS, Feed},
     handler::Handler,
+    input::Upstream,
     job::{Job, Part},
     pump::{Pump, Tap},
-    spill::Files,
-};
-use crate::{
-    api::{HubPartition, OnPositionLost, Problem, Reason, StartAt},
-    circuit::Mode,
-    credentials::Credentials,
-    delivery::{Dispatcher, Notes, Remedies, Resume},
-    event::Position,
-    store::{
+    storage::{
         Source, Store,
         checkpoint::{Claim, Holder},
         origin,
     },
-    upstream::Upstream,
+};
+use crate::{
+    adapters::{credentials::Credentials, spill::Files},
+    api::{HubPartition, OnPositionLost, Problem, Reason, StartAt},
+    rules::{
+        circuit::Mode,
+        delivery::{Dispatcher, Notes, Remedies, Resume},
+        event::Position,
+    },
 };
 
 pub struct Reader {

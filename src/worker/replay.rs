@@ -10,13 +10,12 @@ use super::{
     board::Board,
     handler::{Handler, Manner},
     presence::Subject,
-    protocol::{self, Envelope},
+    storage::dead_letter::{DeadLetter, Shelf},
 };
 use crate::{
+    adapters::{credentials::Credentials, protocol, protocol::Envelope},
     api::{Grant, HostedService, LetterResult, Problem, Processing, Reason, Replay, ReplayReport},
-    credentials::Credentials,
-    delivery::{Again, Outcome},
-    store::dead_letter::{DeadLetter, Shelf},
+    rules::delivery::{Again, Outcome},
 };
 
 struct Running {

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::backoff::Retrying;
-use crate::{api::Problem, delivery::Notes, event::Position, store::checkpoint::Holder};
+use super::{backoff::Retrying, storage::checkpoint::Holder};
+use crate::{
+    api::Problem,
+    rules::{delivery::Notes, event::Position},
+};
 
 /// A reader that has had nothing to do for this long checkpoints without waiting for the interval.
 const IDLE: Duration = Duration::from_secs(1);

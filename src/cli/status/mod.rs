@@ -10,8 +10,8 @@ use kube::Client;
 use summary::Summary;
 
 use super::{
-    Error,
-    connect::{self, Cluster},
+    Error, connect,
+    connect::Cluster,
     terminal::{Output, say},
 };
 use crate::api::{Activation, Circuit};

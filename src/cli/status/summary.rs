@@ -110,7 +110,7 @@ fn circuit(circuit: &Circuit) -> Option<CircuitSummary> {
         state: status.state,
         since: status.since,
         next_probe: status.next_probe,
-        last_failure: last.map(|failure| crate::delivery::CallError::from(failure).to_string()),
+        last_failure: last.map(|failure| crate::rules::delivery::CallError::from(failure).to_string()),
     })
 }
 
@@ -140,5 +140,5 @@ fn rows(service: &PartitionedService, hosts: &[Activation], now: Timestamp) -> V
             owner,
         }
     };
-    crate::placement::range(service.known_inputs(), 1, 0).into_iter().map(row).collect()
+    crate::rules::placement::range(service.known_inputs(), 1, 0).into_iter().map(row).collect()
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::api::ObjectMeta;
 
-use crate::{operator::key::GroupKey, placement::rollout_step};
+use crate::{operator::shared::key::GroupKey, rules::placement::rollout_step};
 
 /// A lone pod gets none: it would block every drain.
 pub fn budget(metadata: ObjectMeta, group: &GroupKey, pods: usize) -> Option<PodDisruptionBudget> {

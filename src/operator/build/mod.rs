@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Resource, api::ObjectMeta};
 
-use super::key::{GroupKey, Key};
+use super::shared::key::{GroupKey, Key};
 use crate::api::{PartitionedService, ServicePackageSpec, names};
 
 /// For an object that goes when the last of `owners` does.

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Endpoint, PartitionedService, Scheme, ServicePackageSpec, names},
-    operator::key::Key,
+    operator::shared::key::Key,
 };
 
 /// The name of the Service of one partition, or with `None` that of all replicas.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Activation, ActivationMode, ActivationSpec, CodePackage, ServicePackageSpec, names},
-    operator::{Worker, key::GroupKey},
+    operator::{Worker, shared::key::GroupKey},
 };
 
 pub(super) const NON_ROOT_USER: i64 = 65532;

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::pod::{NON_ROOT_USER, container_security, literal};
 use crate::{
+    adapters::credentials::TOKEN_FILE,
     api::{Activation, ActivationSpec, FEDERATION_AUDIENCE, ServicePackageSpec, WORKER_CONTAINER, WORKER_PORT},
-    credentials::TOKEN_FILE,
     operator::Worker,
 };
 

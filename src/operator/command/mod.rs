@@ -13,18 +13,22 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::{
-    key::{Key, Tag},
-    queue::Outcome,
+    shared::{
+        key::{Key, Tag},
+        queue::Outcome,
+    },
     world::World,
 };
 use crate::{
+    adapters::credentials::Credentials,
     api::{
         Action, Checkpoints, Command, CommandSpec, CommandStatus, FailingHead, Input, InputStatus, LetterResult,
         PartitionedService, Problem, Reason,
     },
-    clock,
-    credentials::Credentials,
-    store::{Store, checkpoint, dead_letter::Shelf},
+    worker::{
+        clock,
+        storage::{Store, checkpoint, dead_letter::Shelf},
+    },
 };
 
 /// An answer that nobody has fetched is deleted after this long.

@@ -3,15 +3,20 @@
 use super::{Error, Target};
 use crate::{
     api::{CommandSpec, Move, Problem, Reason, StartAt},
-    delivery::{Again, Notes},
-    event::Position,
-    store::{
-        Source, Store,
-        checkpoint::{self, Checkpoint, Claim, Holder},
+    rules::{
+        delivery::{Again, Notes},
+        event::Position,
+        input::hub,
     },
-    upstream::{
-        Upstream, resume,
-        seek::{Found, Goal, seek},
+    worker::{
+        input::{
+            Upstream,
+            seek::{Found, Goal, seek},
+        },
+        storage::{
+            Source, Store, checkpoint,
+            checkpoint::{Checkpoint, Claim, Holder},
+        },
     },
 };
 
@@ -50,7 +55,7 @@ impl Rewind<'_> {
     async fn carry_out(&self, upstream: &Upstream, source: &Source, done: &mut Move) -> Result<(), Problem> {
         let (id, Target { input, checkpoints, service, .. }) = (done.hub_partition.as_str(), self.target);
         let (old, created) = (checkpoint::find(self.store, source, id).await?, upstream.info().await?.created);
-        let is_ours = |position: &Position| !resume::is_from_another_hub(position, created);
+        let is_ours = |position: &Position| !hub::is_from_another_hub(position, created);
         let old = old.filter(|old| old.position.as_ref().is_some_and(is_ours));
         let from = old.as_ref().and_then(|old| old.position.as_ref()).filter(|_| input.event_hub.is_some());
         // A pass whose answer was not stored may have moved it already.

@@ -7,13 +7,15 @@ use jiff::Timestamp;
 use super::{Error, Target};
 use crate::{
     api::{HubPartition, Reason},
-    delivery::{Cause, Condemned},
-    store::{
-        Source, Store,
-        checkpoint::{self, Claim, Holder},
-        dead_letter::{DeadLetter, Shelf},
+    rules::delivery::{Cause, Condemned},
+    worker::{
+        input::Upstream,
+        storage::{
+            Source, Store, checkpoint,
+            checkpoint::{Claim, Holder},
+            dead_letter::{DeadLetter, Shelf},
+        },
     },
-    upstream::Upstream,
 };
 
 const READ_DEADLINE: Duration = Duration::from_secs(20);

@@ -7,18 +7,23 @@ use serde_json::{Map, Value, json};
 
 use super::{
     observe::Seen,
-    plan::{self, Draft, Plan},
+    plan,
+    plan::{Draft, Plan},
     read::Group,
     refusal::Refusals,
     resolve::Member,
 };
 use crate::{
+    adapters::kubernetes::Error,
     api::{Activation, ActivationMode, names},
-    kubernetes::Error,
     operator::{
-        build::{self, access, budget, network, pod},
-        events::{self, News},
-        key::{Key, Tag},
+        build,
+        build::{access, budget, network, pod},
+        shared::{
+            events,
+            events::News,
+            key::{Key, Tag},
+        },
         world::World,
     },
 };

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{Action, ActivationSpec, Grant, HubPartition, Release, Replay},
-    placement::{deal, range},
+    rules::placement::{deal, range},
 };
 
 /// The index of a draft, and the partition of the replica there.

@@ -24,14 +24,18 @@ pub use refusal::Streaks;
 pub use upgrade::Turns;
 
 use super::{
-    events::{self, News},
-    key::{GroupKey, Key},
-    queue::Outcome,
+    shared::{
+        events,
+        events::News,
+        key::{GroupKey, Key},
+        queue::Outcome,
+    },
     world::World,
 };
 use crate::{
+    adapters::kubernetes,
     api::{Conditions, PartitionedService, Reason},
-    clock, kubernetes,
+    worker::clock,
 };
 
 /// The present, and the earliest future time that an answer has depended on.

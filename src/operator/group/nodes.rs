@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::api::core::v1 as core;
 use kube::{ResourceExt, api::ObjectMeta};
 
-use crate::{api::PodTemplate, placement};
+use crate::{api::PodTemplate, rules::placement};
 
 /// Taints that only mirror the Ready condition.
 const UNREADY_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];

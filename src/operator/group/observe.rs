@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{Activation, Grant, HealthState, Problem, Reason, Release, ServiceReport, WORKER_CONTAINER, one_line},
-    placement::Phase,
+    rules::placement::Phase,
 };
 
 /// How long a new pod must be ready and not failing before a roll-out goes on.

@@ -11,8 +11,11 @@ use uuid::Uuid;
 use super::{Timers, grants, observe::Seen, read::Group};
 use crate::{
     api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, names},
-    operator::{build, key::Key},
-    placement::{self, Host, NewHost, Phase, Slot},
+    operator::{build, shared::key::Key},
+    rules::{
+        placement,
+        placement::{Host, NewHost, Phase, Slot},
+    },
 };
 
 /// A pass makes no more than this, so that status keeps up with a large service.

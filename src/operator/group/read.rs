@@ -5,25 +5,27 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use kube::{Resource, ResourceExt};
 
 use super::{
-    Timers,
-    nodes::{self, Nodes},
+    Timers, nodes,
+    nodes::Nodes,
     observe::Seen,
     pod_view::{PodView, is_running},
     refusal::Edition,
-    resolve::{self, Found, Member},
+    resolve,
+    resolve::{Found, Member},
 };
 use crate::{
     api::{
         Activation, ActivationMode, ActivationSpec, Autoscaling, InputStatus, PartitionedService, Problem, Reason,
         ServicePackage, names,
     },
-    circuit,
     operator::{
-        cache::Cache,
-        key::{GroupKey, Key, Tag},
+        shared::{
+            cache::Cache,
+            key::{GroupKey, Key, Tag},
+        },
         world::World,
     },
-    scaling::first_instances,
+    rules::{circuit, scaling::first_instances},
 };
 
 /// How often to look again at something in another group, whose changes do not wake this one.

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::Timers;
 use crate::{
+    adapters::kubernetes::Error,
     api::{Problem, Reason},
-    kubernetes::Error,
 };
 
 const SHORTEST_WAIT: Duration = Duration::from_secs(10);

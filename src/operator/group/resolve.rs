@@ -10,8 +10,8 @@ use crate::{
         Problem, Processing, Reason, RecoveryMode, ServicePackage,
     },
     operator::survey::Survey,
-    placement::{Count, Demand},
-    store::checkpoint::in_use,
+    rules::placement::{Count, Demand},
+    worker::storage::checkpoint::in_use,
 };
 
 const MAX_REPLICAS: usize = 5000;

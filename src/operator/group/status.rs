@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{ActivationMode, Conditions, EventTimeStatus, Problem, Reason, ServiceStatus, names},
-    operator::events::News,
+    operator::shared::events::News,
 };
 
 /// A named cause says more than `Starting` or a probe, wherever it comes in the list.

@@ -10,12 +10,13 @@ use super::{
     observe::Seen,
     plan,
     read::Group,
-    resolve::{self, Inputs, Member},
+    resolve,
+    resolve::{Inputs, Member},
     status,
 };
 use crate::{
     api::{Activation, PartitionedService},
-    placement::Phase,
+    rules::placement::Phase,
 };
 
 const NOW: i64 = 1000;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{observe::Seen, read::Group};
-use crate::{operator::key::GroupKey, placement::Phase};
+use crate::{operator::shared::key::GroupKey, rules::placement::Phase};
 
 #[derive(Default)]
 pub struct Turns {

@@ -16,15 +16,13 @@ use kube::{Api, Resource};
 use tracing::warn;
 
 use super::{
-    events::{self, News},
-    key::Key,
-    queue::Outcome,
+    shared::{events, events::News, key::Key, queue::Outcome},
     web,
     world::World,
 };
 use crate::{
+    adapters::kubernetes,
     api::{Channel, Circuit, CircuitState, CircuitStatus, Notice, Notices, Problem, Reason},
-    kubernetes,
 };
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -91,7 +89,7 @@ impl Letter<'_> {
     async fn secret(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
         let api: Api<Secret> = Api::namespaced(self.world.client.clone(), &self.key.namespace);
         let data = kubernetes::call(format!("read Secret {name}"), api.get(name)).await?.data.unwrap_or_default();
-        Ok(data.into_iter().map(|(key, value)| (key, crate::text::decode(&value.0).trim().to_owned())).collect())
+        Ok(data.into_iter().map(|(key, value)| (key, crate::api::text::decode(&value.0).trim().to_owned())).collect())
     }
 
     async fn secret_key(&self, name: &str, key: &str) -> Result<String, Error> {

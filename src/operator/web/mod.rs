@@ -2,7 +2,6 @@
 //!
 //! Replicas that do not lead serve it too, so it asks the API server and not the caches.
 
-mod link;
 mod page;
 mod plot;
 
@@ -17,15 +16,17 @@ use axum::{
 };
 use jiff::Timestamp;
 use kube::{Api, ResourceExt};
-use link::Ticket;
-pub use link::{LinkKey, link};
 use tokio::net::TcpListener;
 use tracing::{error, info, warn};
 
-use super::{key::Key, world::World};
+pub use super::shared::link::{LinkKey, link};
+use super::{
+    shared::{key::Key, link::Ticket},
+    world::World,
+};
 use crate::{
+    adapters::kubernetes,
     api::{Circuit, CircuitAction, CircuitRequest, PartitionedService, Reason},
-    kubernetes,
 };
 
 #[derive(Debug, thiserror::Error)]

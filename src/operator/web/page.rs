@@ -6,8 +6,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::plot::plot;
 use crate::{
     api::{Circuit, CircuitState, Reason},
-    delivery::CallError,
-    operator::key::Key,
+    operator::shared::key::Key,
+    rules::delivery::CallError,
 };
 
 pub struct Row {

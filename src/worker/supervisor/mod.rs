@@ -19,18 +19,19 @@ use tracing::{Instrument, error, info_span};
 
 use super::{
     board::{Board, ReaderId, ReaderState, Seat},
-    handler::{self, Gate, Handler},
-    job::{self, Job},
+    clock, handler,
+    handler::{Gate, Handler},
+    job,
+    job::Job,
     lifecycle::Lifecycles,
     metrics,
     reader::Reader,
     replay::Replays,
 };
 use crate::{
+    adapters::credentials::Credentials,
     api::{Endpoint, EventTimeStatus, HostedService, Processing, Reason, Report},
-    circuit::{Breaker, Hosted, Mode},
-    clock,
-    credentials::Credentials,
+    rules::circuit::{Breaker, Hosted, Mode},
 };
 
 /// Readers' news is gathered no more often than this. Stopping for a circuit does not wait for it.
@@ -76,7 +77,7 @@ impl Supervisor {
             assignment: Assignment::default(),
             _metrics: metrics.map(|address| {
                 let board = board.clone();
-                AbortOnDropHandle::new(tokio::spawn(crate::metrics::serve(address, move |to| {
+                AbortOnDropHandle::new(tokio::spawn(crate::adapters::metrics_server::serve(address, move |to| {
                     metrics::collect(&board, to)
                 })))
             }),

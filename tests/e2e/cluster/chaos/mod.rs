@@ -1,7 +1,7 @@
 //! Faults at random under steady load, and the promises checked from outside. `make chaos` is the long run.
 
 mod faults;
-#[path = "../../../../src/simulation/history.rs"]
+#[path = "../../../simulation/history.rs"]
 mod history;
 mod record;
 

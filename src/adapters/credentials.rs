@@ -1,0 +1,166 @@
+//! From what a spec says of credentials to hubs and stores.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use k8s_openapi::api::{
+    authentication::v1::TokenRequest,
+    core::v1::{Secret, ServiceAccount},
+};
+use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+
+use super::{
+    azure::{Assertion, Container, HubAccess, Identity, StorageAccess},
+    kubernetes,
+};
+use crate::{
+    api::{Checkpoints, EventHub, FEDERATION_AUDIENCE, Problem, Reason, SecretRef, StorageAccount, WorkloadIdentity},
+    worker::storage::{Folder, Store},
+};
+
+const DEADLINE: Duration = Duration::from_secs(3);
+/// Names a file with a ServiceAccount's token, as in a worker's pod.
+pub const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+
+#[derive(Default)]
+pub struct Credentials {
+    given: BTreeMap<SecretRef, String>,
+    /// For the rest. Each use reads the Secret again, so that a rotated key is picked up.
+    secrets: Option<Api<Secret>>,
+    /// These serve while the API server is away.
+    last_read: Mutex<BTreeMap<SecretRef, String>>,
+    /// Where no value is given for a storage account, a folder below this one stands in.
+    folder: Option<PathBuf>,
+    assertion: Option<Assertion>,
+    identities: Mutex<BTreeMap<WorkloadIdentity, Arc<Identity>>>,
+}
+
+impl Credentials {
+    pub fn given(values: BTreeMap<SecretRef, String>) -> Self {
+        Self { given: values, ..Self::default() }
+    }
+
+    pub fn or_folder(self, folder: PathBuf) -> Self {
+        Self { folder: Some(folder), ..self }
+    }
+
+    pub fn or_secrets_in(self, client: &Client, namespace: &str) -> Self {
+        Self { secrets: Some(Api::namespaced(client.clone(), namespace)), ..self }
+    }
+
+    /// Signs in with the token that [`TOKEN_FILE`] names, if it is set.
+    pub fn or_token_file(self) -> Self {
+        let from_file =
+            |path: PathBuf| -> Assertion { Arc::new(move || std::future::ready(read_token(&path)).boxed()) };
+        Self { assertion: self.assertion.or_else(|| Some(from_file(std::env::var_os(TOKEN_FILE)?.into()))), ..self }
+    }
+
+    /// Signs in with a token that the API server makes for the ServiceAccount.
+    pub fn or_account(self, client: &Client, namespace: &str, account: String) -> Self {
+        let api: Api<ServiceAccount> = Api::namespaced(client.clone(), namespace);
+        let requested: Assertion = Arc::new(move || request_token(api.clone(), account.clone()).boxed());
+        Self { assertion: self.assertion.or(Some(requested)), ..self }
+    }
+
+    pub async fn hub(&self, hub: &EventHub) -> Result<HubAccess, Problem> {
+        let access = match &hub.connection_secret_ref {
+            Some(reference) => HubAccess::parse(&self.value(reference).await?)
+                .and_then(|access| access.check_hub(&hub.name).map(|()| access))
+                .map_err(|error| within(error, reference))?,
+            None => {
+                let (namespace, identity) = self.identity(&hub.namespace, &hub.workload_identity)?;
+                HubAccess::as_identity(namespace, identity)
+            }
+        };
+        Ok(access.routed(hub))
+    }
+
+    pub async fn store(&self, Checkpoints { account, container, .. }: &Checkpoints) -> Result<Store, Problem> {
+        match (&self.folder, &account.connection_secret_ref) {
+            (Some(folder), Some(reference)) if !self.given.contains_key(reference) => {
+                Ok(Store::Folder(Folder(folder.join(container))))
+            }
+            _ => Ok(Store::Container(Box::new(self.container(account, container).await?))),
+        }
+    }
+
+    pub async fn container(&self, account: &StorageAccount, name: &str) -> Result<Container, Problem> {
+        let Some(reference) = &account.connection_secret_ref else {
+            let (url, identity) = self.identity(&account.account_url, &account.workload_identity)?;
+            return Container::new(&StorageAccess::as_identity(url, identity)?, name);
+        };
+        let access = StorageAccess::parse(&self.value(reference).await?);
+        access.and_then(|access| Container::new(&access, name)).map_err(|error| within(error, reference))
+    }
+
+    fn identity<'a>(
+        &self,
+        address: &'a Option<String>,
+        spec: &Option<WorkloadIdentity>,
+    ) -> Result<(&'a str, Arc<Identity>), Problem> {
+        let (address, spec) = address
+            .as_ref()
+            .zip(spec.as_ref())
+            .ok_or_else(|| Reason::InvalidSpec.because("write connectionSecretRef or workloadIdentity"))?;
+        let assertion = self.assertion.clone().ok_or_else(|| {
+            Reason::IdentityFailed.because(format!(
+                "workloadIdentity needs a ServiceAccount's token; set {TOKEN_FILE} to a file that has one"
+            ))
+        })?;
+        let mut known = self.identities.lock();
+        Ok((address, known.entry(spec.clone()).or_insert_with(|| Arc::new(Identity::new(spec, assertion))).clone()))
+    }
+
+    async fn value(&self, reference: &SecretRef) -> Result<String, Problem> {
+        let SecretRef { name, key } = reference;
+        let no_key = || Reason::SecretNotFound.because(format!("Secret {name} has no key {key}; add it"));
+        let absent = || Reason::SecretNotFound.because(format!("Secret {name} does not exist; create it"));
+        if let Some(value) = self.given.get(reference) {
+            return Ok(value.clone());
+        }
+        let why = match tokio::time::timeout(DEADLINE, self.secrets.as_ref().ok_or_else(absent)?.get_opt(name)).await {
+            Ok(Ok(secret)) => {
+                let bytes = secret.ok_or_else(absent)?.data.and_then(|mut data| data.remove(key)).ok_or_else(no_key)?.0;
+                let value = crate::api::text::decode(&bytes).into_owned();
+                self.last_read.lock().insert(reference.clone(), value.clone());
+                return Ok(value);
+            }
+            Ok(Err(kube::Error::Api(status))) => status.reason,
+            Ok(Err(_)) | Err(_) => "the API server does not answer".to_owned(),
+        };
+        self.last_read.lock().get(reference).cloned().ok_or_else(|| {
+            Reason::SecretUnreadable.because(format!("cannot read Secret {name} ({why}); it is tried again"))
+        })
+    }
+}
+
+fn within(problem: Problem, SecretRef { name, key }: &SecretRef) -> Problem {
+    problem.within(format!("Secret {name}, key {key}"))
+}
+
+fn read_token(path: &std::path::Path) -> Result<String, Problem> {
+    let bytes = std::fs::read(path).map_err(|error| {
+        Reason::IdentityFailed.because(format!("cannot read {} ({error}); check {TOKEN_FILE}", path.display()))
+    })?;
+    Ok(crate::api::text::decode(&bytes).trim().to_owned())
+}
+
+async fn request_token(api: Api<ServiceAccount>, account: String) -> Result<String, Problem> {
+    let spec = serde_json::json!({"spec": {"audiences": [FEDERATION_AUDIENCE], "expirationSeconds": 600}});
+    let (request, params): (TokenRequest, _) =
+        (serde_json::from_value(spec).unwrap_or_default(), PostParams::default());
+    let what = format!("get a token of ServiceAccount {account}");
+    match kubernetes::call(what, api.create_token_request(&account, &params, &request)).await {
+        Ok(answer) => Ok(serde_json::json!(answer.status)["token"].as_str().unwrap_or_default().to_owned()),
+        Err(error) => Err(Reason::IdentityFailed.because(match error {
+            kubernetes::Error::Refused { code: 403, .. } => {
+                format!("{error}; for the operator, set the chart's workloadIdentity.enabled")
+            }
+            kubernetes::Error::Refused { code: 404, .. } => {
+                format!("{error}; it is made once the service and its package exist, unless the package names its own")
+            }
+            _ => format!("{error}; it is tried again"),
+        })),
+    }
+}

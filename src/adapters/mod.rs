@@ -1,0 +1,10 @@
+//! The worker's traits for real: Azure, the folder store, handler protocols and Kubernetes.
+
+pub mod activation;
+pub mod azure;
+pub mod credentials;
+pub mod folder;
+pub mod kubernetes;
+pub mod metrics_server;
+pub mod protocol;
+pub mod spill;

@@ -1,0 +1,118 @@
+//! CloudEvents 1.0 in JSON, as a batch or one at a time.
+
+use std::fmt;
+
+use base64::prelude::*;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::{Letter, Trace};
+use crate::{api::Dialect, rules::event::BodyType, worker::input};
+
+pub const SINGLE: &str = "application/cloudevents+json";
+const BATCH: &str = "application/cloudevents-batch+json";
+
+#[derive(Serialize)]
+pub struct CloudEvent<'a> {
+    specversion: &'static str,
+    id: Text<Id<'a>>,
+    source: &'a str,
+    pub r#type: &'static str,
+    time: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    originaltime: Option<Timestamp>,
+    input: &'a str,
+    partitionid: &'a str,
+    sequencenumber: Text<i64>,
+    offset: &'a str,
+    enqueuedtime: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partitionkey: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replayid: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tracestate: Option<String>,
+    // These two are Dapr's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pubsubname: Option<&'a str>,
+    // CloudEvents attributes cannot be maps, so these two are JSON text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    properties: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    systemproperties: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bodytype: Option<BodyType>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub datacontenttype: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_base64: Option<String>,
+}
+
+/// Written as a string, without making one.
+struct Text<T>(T);
+
+impl<T: fmt::Display> Serialize for Text<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+struct Id<'a>(Letter<'a>);
+
+impl fmt::Display for Id<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (envelope, event) = self.0;
+        match input::record_id(&event.offset) {
+            Some(id) => f.write_str(id),
+            // A hub that is made again starts its sequence numbers afresh; the time tells its events apart.
+            None => write!(f, "{}-{}-{}", envelope.place.id, event.sequence, event.enqueued.as_millisecond()),
+        }
+    }
+}
+
+pub fn wrap<'a>(letter @ (envelope, event): Letter<'a>, dialect: &Dialect) -> CloudEvent<'a> {
+    let data = (!dialect.raw_payload).then(|| serde_json::from_slice::<&RawValue>(event.text()).ok()).flatten();
+    let (traceparent, tracestate) = Trace::of(event).map_or((None, None), |trace| (Some(trace.parent), trace.state));
+    CloudEvent {
+        specversion: "1.0",
+        id: Text(Id(letter)),
+        source: &envelope.urls[usize::from(input::record_id(&event.offset).is_some())],
+        r#type: "dev.penstock.event",
+        time: event.time.unwrap_or(event.enqueued),
+        originaltime: event.original_time,
+        input: &envelope.place.input,
+        partitionid: &envelope.place.id,
+        sequencenumber: Text(event.sequence),
+        offset: &event.offset,
+        enqueuedtime: event.enqueued,
+        partitionkey: event.partition_key.as_deref().filter(|key| !key.is_empty()),
+        replayid: envelope.replay_id(event),
+        traceparent,
+        tracestate,
+        topic: None,
+        pubsubname: None,
+        properties: event.properties.text(),
+        systemproperties: event.system_properties.text(),
+        bodytype: Some(event.body_type).filter(|kind| *kind != BodyType::Data),
+        datacontenttype: data.map(|_| "application/json"),
+        data,
+        data_base64: data.is_none().then(|| BASE64_STANDARD.encode(&event.body)),
+    }
+}
+
+/// Returns the content type.
+pub fn write(body: &mut Vec<u8>, dialect: &Dialect, letters: &[Letter<'_>]) -> serde_json::Result<&'static str> {
+    match letters {
+        [only] if !dialect.is_batched() => serde_json::to_writer(body, &wrap(*only, dialect)).map(|()| SINGLE),
+        _ => serde_json::Serializer::new(body)
+            .collect_seq(letters.iter().map(|letter| wrap(*letter, dialect)))
+            .map(|()| BATCH),
+    }
+}

@@ -1,0 +1,147 @@
+//! What a Dapr sidecar sends to a pub/sub subscriber over HTTP.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+
+use super::{Answer, Letter, cloudevents, fields};
+use crate::{api::Dialect, rules::delivery::Outcome};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    entry_id: String,
+    event: Box<RawValue>,
+    metadata: BTreeMap<String, String>,
+    content_type: &'static str,
+}
+
+#[derive(Serialize)]
+struct Bulk<'a> {
+    id: String,
+    r#type: &'static str,
+    topic: &'a str,
+    pubsubname: &'a str,
+    metadata: BTreeMap<&'static str, &'a str>,
+    entries: Vec<Entry>,
+}
+
+/// The topic and the pub/sub component.
+fn names<'a>((envelope, _): Letter<'a>, dialect: &'a Dialect) -> (&'a str, &'a str) {
+    (&envelope.source.hub, dialect.pubsub_name.as_ref().unwrap_or(&envelope.place.input))
+}
+
+/// What was published through Dapr is a CloudEvent already, and keeps its attributes.
+fn event(letter @ (envelope, event): Letter<'_>, dialect: &Dialect) -> serde_json::Result<Box<RawValue>> {
+    let (topic, pubsubname) = names(letter, dialect);
+    let own = serde_json::from_slice::<BTreeMap<String, Box<RawValue>>>(event.text()).ok();
+    let is_cloud_event =
+        |fields: &BTreeMap<String, _>| ["specversion", "id", "source"].iter().all(|name| fields.contains_key(*name));
+    if let Some(mut fields) = own.filter(|fields| !dialect.raw_payload && is_cloud_event(fields)) {
+        for (name, value) in
+            [("topic", Some(topic)), ("pubsubname", Some(pubsubname)), ("replayid", envelope.replay_id(event))]
+        {
+            if let Some(value) = value {
+                fields.entry(name.to_owned()).or_insert(to_raw_value(value)?);
+            }
+        }
+        return to_raw_value(&fields);
+    }
+    let mut event = cloudevents::wrap(letter, dialect);
+    (event.r#type, event.topic, event.pubsubname) = ("com.dapr.event.sent", Some(topic), Some(pubsubname));
+    event.datacontenttype.get_or_insert("application/octet-stream");
+    to_raw_value(&event)
+}
+
+/// Returns the content type.
+pub fn write(body: &mut Vec<u8>, dialect: &Dialect, letters: &[Letter<'_>]) -> serde_json::Result<&'static str> {
+    let Some(first) = letters.first().copied() else { return Ok(cloudevents::SINGLE) };
+    if !dialect.is_batched() {
+        return serde_json::to_writer(body, &event(first, dialect)?).map(|()| cloudevents::SINGLE);
+    }
+    let entry = |(index, letter): (usize, &Letter<'_>)| {
+        let text =
+            |(name, value): (String, Value)| (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        Ok(Entry {
+            entry_id: index.to_string(),
+            event: event(*letter, dialect)?,
+            metadata: letter.1.properties.to_map().into_iter().map(text).collect(),
+            content_type: cloudevents::SINGLE,
+        })
+    };
+    let (topic, pubsubname) = names(first, dialect);
+    let bulk = Bulk {
+        id: format!("{}-{}-{}", first.0.place.id, first.1.sequence, letters.len()),
+        r#type: "com.dapr.event.sent.bulk",
+        topic,
+        pubsubname,
+        metadata: BTreeMap::from([("pubsubName", pubsubname)]),
+        entries: letters.iter().enumerate().map(entry).collect::<serde_json::Result<_>>()?,
+    };
+    serde_json::to_writer(body, &bulk).map(|()| "application/json")
+}
+
+/// What a subscriber says of one event, from the best to the worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Success,
+    Drop,
+    Retry(String),
+}
+
+/// `None` if it says nothing. Where it says several things, the worst holds.
+fn status(of: &Value) -> Option<Status> {
+    let read = |value: &Value| match value.as_str() {
+        Some("") => None,
+        Some("SUCCESS") => Some(Status::Success),
+        Some("DROP") => Some(Status::Drop),
+        Some(other) => Some(Status::Retry(other.to_owned())),
+        // Dapr takes any status that is no string for a success. Only these plainly mean one.
+        None if *value == true || value.as_u64().is_some_and(|code| (200..300).contains(&code)) => {
+            Some(Status::Success)
+        }
+        None => Some(Status::Retry(format!("the status {value} is not understood"))),
+    };
+    fields(of, "status").filter_map(read).max()
+}
+
+/// Dapr's releases differ on an entry with an empty status, so that is retried.
+fn worst_entry(body: &Value, events: usize) -> Option<Status> {
+    let mut given: BTreeMap<&str, Option<Status>> = BTreeMap::new();
+    for entry in fields(body, "statuses").filter_map(Value::as_array).flatten() {
+        if let Some(id) = fields(entry, "entryId").find_map(Value::as_str) {
+            let worst = given.entry(id).or_default();
+            *worst = worst.take().max(status(entry));
+        }
+    }
+    let missing = || Status::Retry("no status for an entry".to_owned());
+    (0..events).map(|index| given.remove(&*index.to_string()).flatten().unwrap_or_else(missing)).max()
+}
+
+/// For a 2xx. A batch succeeds only as a whole; otherwise it is split like any other.
+pub fn outcome(dialect: &Dialect, events: usize, answer: &Answer) -> Outcome {
+    // Like Dapr, this reads the first JSON value and nothing after it.
+    let first = serde_json::Deserializer::from_slice(answer.text()).into_iter::<Value>().next();
+    let said = match first {
+        Some(Ok(body)) if dialect.is_batched() => worst_entry(&body, events),
+        Some(Ok(body @ Value::Object(_))) => status(&body),
+        _ if dialect.is_batched() || may_mean_failure(answer.text()) => return answer.not_understood(),
+        _ => None,
+    };
+    match said {
+        None | Some(Status::Success) => Outcome::Done,
+        Some(Status::Drop) => Outcome::Rejected(answer.error("DROP")),
+        Some(Status::Retry(status)) => Outcome::Failed(answer.error(&status)),
+    }
+}
+
+/// Dapr takes any body that it cannot parse for a success, and subscribers rely on that with a plain `OK`. But a broken
+/// object, or one of Dapr's other statuses in some form of the subscriber's own, is none.
+fn may_mean_failure(text: &[u8]) -> bool {
+    let mut words = text.split(|byte| !byte.is_ascii_alphanumeric());
+    text.starts_with(b"{") || words.any(|word| word == b"RETRY" || word == b"DROP")
+}

@@ -1,0 +1,95 @@
+//! What the Azure Functions host sends to a custom handler for an Event Hubs trigger.
+//!
+//! The host sends objects as they are, a lone time as a string, and everything else as JSON text within a string.
+
+use base64::prelude::*;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Answer, Letter, fields};
+use crate::{api::Endpoint, rules::delivery::Outcome};
+
+/// .NET's `DateTime`, with no zone.
+fn date(time: Timestamp) -> String {
+    time.to_string().trim_end_matches('Z').to_owned()
+}
+
+fn facts((envelope, event): &Letter<'_>) -> [(&'static str, Value); 6] {
+    let [key, offset, sequence, enqueued] = [
+        ("PartitionKey", json!(event.partition_key)),
+        ("Offset", json!(event.offset)),
+        ("SequenceNumber", json!(event.sequence)),
+        ("EnqueuedTimeUtc", json!(date(event.enqueued))),
+    ];
+    let mut system = event.system_properties.to_map();
+    system.extend([&key, &offset, &sequence, &enqueued].map(|(name, value)| ((*name).to_owned(), value.clone())));
+    system.extend(envelope.replay_id(event).map(|id| ("replayid".to_owned(), json!(id))));
+    [
+        key,
+        offset,
+        sequence,
+        enqueued,
+        ("Properties", event.properties.to_map().into()),
+        ("SystemProperties", system.into()),
+    ]
+}
+
+/// Returns the content type.
+pub fn write(
+    body: &mut Vec<u8>,
+    Endpoint { dialect, path, .. }: &Endpoint,
+    letters: &[Letter<'_>],
+) -> serde_json::Result<&'static str> {
+    let Some(first @ (envelope, _)) = letters.first() else { return Ok("application/json") };
+    let content = |(_, event): &Letter<'_>| match dialect.raw_payload {
+        true => json!(BASE64_STANDARD.encode(&event.body)),
+        false => json!(String::from_utf8_lossy(event.text())),
+    };
+    let mut metadata = json!({
+        "PartitionContext": {
+            "FullyQualifiedNamespace": envelope.source.namespace,
+            "EventHubName": envelope.source.hub,
+            "ConsumerGroup": envelope.source.consumer_group,
+            "PartitionId": envelope.place.id,
+        },
+        "sys": {"MethodName": path.trim_start_matches('/'), "UtcNow": Timestamp::now(), "RandGuid": uuid::Uuid::new_v4().to_string()},
+    });
+    let data = if dialect.is_batched() {
+        let all: Vec<_> = letters.iter().map(facts).collect();
+        for (index, (name, _)) in all[0].iter().enumerate() {
+            let column: Vec<_> = all.iter().map(|facts| &facts[index].1).collect();
+            metadata[format!("{name}Array")] = serde_json::to_string(&column)?.into();
+        }
+        letters.iter().map(content).collect::<Value>().to_string().into()
+    } else {
+        for (name, value) in facts(first).into_iter().filter(|(_, value)| !value.is_null()) {
+            metadata[name] =
+                if value.is_object() || name == "EnqueuedTimeUtc" { value } else { value.to_string().into() };
+        }
+        if dialect.raw_payload { content(first) } else { content(first).to_string().into() }
+    };
+    let binding = dialect.binding_name.as_deref().unwrap_or_default();
+    serde_json::to_writer(body, &json!({"Data": {binding: data}, "Metadata": metadata})).map(|()| "application/json")
+}
+
+/// For a 2xx. The host fails a call whose body is not its result object. Output bindings would be lost in silence, so an
+/// answer that has any holds delivery up.
+pub fn outcome(answer: &Answer) -> Outcome {
+    let is_result = |body: &Value| {
+        body.is_object() && fields(body, "Outputs").all(Value::is_object) && fields(body, "Logs").all(Value::is_array)
+    };
+    let body = match serde_json::from_slice(answer.text()) {
+        _ if answer.text().is_empty() => Value::Null,
+        Ok(body) if is_result(&body) || body == Value::Null => body,
+        _ => return answer.not_understood(),
+    };
+    match fields(&body, "Outputs").filter_map(Value::as_object).flatten().find(|(_, output)| !output.is_null()) {
+        Some((binding, _)) => {
+            let why = format!(
+                "it returns output binding {binding}, which Penstock does not write; write that in the handler"
+            );
+            Outcome::Busy(answer.error(&why), None)
+        }
+        None => Outcome::Done,
+    }
+}

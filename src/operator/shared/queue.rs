@@ -1,0 +1,130 @@
+//! A work queue. A key is worked on by one task at a time, and wakes that come meanwhile become one.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::Notify;
+use tracing::{Instrument, info_span, warn};
+
+use crate::{adapters::kubernetes, worker::clock};
+
+/// When to come back if nothing changes before.
+pub type Outcome = Result<Option<Instant>, kubernetes::Error>;
+
+const AFTER_CONFLICT: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+struct Schedule<K> {
+    due: BTreeMap<K, Instant>,
+    order: BTreeSet<(Instant, K)>,
+}
+
+pub struct Queue<K> {
+    schedule: Mutex<Schedule<K>>,
+    changed: Notify,
+    pub tally: Tally,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub successes: Counter,
+    /// The cache was behind, which is routine.
+    pub conflicts: Counter,
+    pub errors: Counter,
+}
+
+impl<K> Default for Queue<K> {
+    fn default() -> Self {
+        Self {
+            schedule: Mutex::new(Schedule { due: BTreeMap::new(), order: BTreeSet::new() }),
+            changed: Notify::new(),
+            tally: Tally::default(),
+        }
+    }
+}
+
+impl<K: Ord + Clone + Display> Queue<K> {
+    pub fn wake(&self, key: K) {
+        self.wake_at(key, Instant::now());
+    }
+
+    fn wake_at(&self, key: K, time: Instant) {
+        let Schedule { due, order } = &mut *self.schedule.lock();
+        let earliest = due.entry(key.clone()).or_insert(time);
+        order.remove(&(*earliest, key.clone()));
+        *earliest = time.min(*earliest);
+        order.insert((*earliest, key));
+        self.changed.notify_one();
+    }
+
+    /// A key that is due and not `busy`, or else when there will be one.
+    fn take(&self, busy: &BTreeSet<K>) -> Result<K, Option<Instant>> {
+        let Schedule { due, order } = &mut *self.schedule.lock();
+        let next = order.iter().find(|(_, key)| !busy.contains(key)).cloned().ok_or(None)?;
+        if next.0 > Instant::now() {
+            return Err(Some(next.0));
+        }
+        order.remove(&next);
+        due.remove(&next.1);
+        Ok(next.1)
+    }
+
+    pub async fn run<F: Future<Output = Outcome>>(&self, concurrency: usize, work: impl Fn(K) -> F) {
+        let (mut running, mut busy, mut failures) = (FuturesUnordered::new(), BTreeSet::new(), BTreeMap::new());
+        loop {
+            let wake = match (busy.len() < concurrency).then(|| self.take(&busy)) {
+                Some(Ok(key)) => {
+                    busy.insert(key.clone());
+                    let task = work(key.clone()).instrument(info_span!("reconcile", object = %key));
+                    running.push(task.map(|outcome| (key, outcome)));
+                    continue;
+                }
+                Some(Err(time)) => time,
+                None => None,
+            };
+            let (key, outcome) = tokio::select! {
+                Some(ended) = running.next() => ended,
+                () = self.changed.notified() => continue,
+                () = clock::sleep_until(wake) => continue,
+            };
+            busy.remove(&key);
+            let earlier: u32 = failures.remove(&key).unwrap_or(0);
+            let again = outcome.inspect(|_| _ = self.tally.successes.inc()).unwrap_or_else(|error| {
+                failures.insert(key.clone(), earlier.saturating_add(1));
+                let stale = error.is_conflict() || error.is_not_found();
+                Counter::inc(if stale { &self.tally.conflicts } else { &self.tally.errors });
+                if !stale || earlier > 5 {
+                    warn!(object = %key, "{error}");
+                }
+                let first = if stale { AFTER_CONFLICT } else { Duration::from_millis(500) };
+                Some(Instant::now() + (first * (1 << earlier.min(10))).min(LONGEST_BACKOFF))
+            });
+            if let Some(time) = again {
+                self.wake_at(key, time);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wakes_merge_and_a_busy_key_waits() {
+        let (queue, later) = (Queue::default(), Instant::now() + Duration::from_secs(3600));
+        queue.wake_at("a", later);
+        queue.wake("a");
+        queue.wake_at("a", later);
+        queue.wake_at("b", later);
+        assert_eq!(queue.take(&BTreeSet::from(["a"])), Err(Some(later)));
+        assert_eq!(queue.take(&BTreeSet::new()), Ok("a"));
+        assert_eq!(queue.take(&BTreeSet::from(["b"])), Err(None));
+    }
+}

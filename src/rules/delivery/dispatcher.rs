@@ -1,0 +1,424 @@
+//! Delivery of one hub partition, or of several that are merged: the lanes, the pending dead letters, the checkpoints.
+//!
+//! An event's `part` says which of them it is from.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::{
+    Call, CallEnd, CallError, Cause, Condemned, Failure, Notes, Outcome,
+    batch_limit::BatchLimit,
+    entry::{Entry, Tick},
+    flakiness::Flakiness,
+    lane::{Context, Effects, Lane, Success},
+    lanes::Lanes,
+    ledger::{Ledger, Resume},
+    split::Split,
+    stall,
+};
+use crate::{
+    api::{Delivery, EventTime, Ordering, Problem, Reason},
+    rules::{
+        event::{Event, Position},
+        event_time::{Fate, Orderer, Rule, Spill},
+    },
+};
+
+const PROBE_REST: Duration = Duration::from_secs(60);
+const DEFAULT_CONCURRENCY: usize = 16;
+
+/// How the probe of a half-open circuit ended on one hub partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeEnd {
+    Failed,
+    NoBacklog,
+}
+
+pub struct Dispatcher {
+    rules: Delivery,
+    ledgers: Vec<Ledger>,
+    /// With event time, it holds events on their way to the lanes.
+    pub orderer: Option<Orderer>,
+    lanes: Lanes,
+    condemned: VecDeque<Condemned>,
+    batch_limit: BatchLimit,
+    flakiness: Flakiness,
+    tick: Tick,
+    /// The place of the last event to come to the lanes.
+    place: u64,
+    last_succeeded: bool,
+    /// Someone has asked for events to be dead-lettered until one succeeds.
+    skipping: bool,
+    probe: Option<Probe>,
+}
+
+struct Probe {
+    allowance: u32,
+    /// How many more dead letters it may make.
+    left: u32,
+    /// It has failed, and calls again at this time: the circuit may be waiting for a hub partition that never reports.
+    resumes: Option<Instant>,
+}
+
+impl Dispatcher {
+    /// Resumes from a checkpoint. A probe sends one event at a time, and stops once a round has failed or `probe`
+    /// events have been rejected.
+    pub fn new(rules: &Delivery, parts: Vec<Resume>, probe: Option<u32>) -> Self {
+        let mut rules = rules.clone();
+        if probe.is_some() {
+            (rules.max_batch_size, rules.max_concurrency) = (1, Some(1));
+        }
+        let lanes = match rules.ordering {
+            Ordering::Partition => 1,
+            Ordering::Key => rules.max_concurrency.map_or(DEFAULT_CONCURRENCY, |count| count.max(1) as usize),
+        };
+        Self {
+            batch_limit: BatchLimit::new(&rules),
+            rules,
+            flakiness: parts.iter().map(|part| part.notes.flakiness).fold(Flakiness::default(), Flakiness::or),
+            skipping: parts.iter().any(|part| part.notes.skipping),
+            ledgers: parts.into_iter().map(Ledger::new).collect(),
+            orderer: None,
+            lanes: Lanes::new(lanes),
+            condemned: VecDeque::new(),
+            tick: 0,
+            place: 0,
+            last_succeeded: false,
+            probe: probe.map(|allowance| Probe { allowance, left: allowance, resumes: None }),
+        }
+    }
+
+    pub fn order_by(&mut self, rules: &EventTime, spill: Box<dyn Spill>) {
+        let parts = self.ledgers.iter_mut().map(|ledger| (ledger.last_read.sequence, ledger.restored.time.take()));
+        self.orderer = Some(Orderer::new(rules, parts, spill));
+    }
+
+    /// Every event that arrived before `as_of` has a sequence number up to `tail`.
+    pub fn set_tail(&mut self, part: usize, tail: i64, as_of: Timestamp, now: Instant) {
+        (self.ledgers[part].tail, self.ledgers[part].tail_as_of) = (Some(tail), Some(as_of));
+        self.reach_tail(part);
+        self.release(now);
+    }
+
+    fn reach_tail(&mut self, part: usize) {
+        let ledger = &mut self.ledgers[part];
+        if let Some(orderer) = self.orderer.as_mut().filter(|_| ledger.caught_up())
+            && let Some(as_of) = ledger.tail_as_of.take()
+        {
+            orderer.advance(part, as_of);
+            orderer.tidy();
+        }
+    }
+
+    fn caught_up(&self) -> bool {
+        self.ledgers.iter().all(Ledger::caught_up)
+    }
+
+    fn context(&self, now: Instant) -> Context {
+        let census = self.lanes.census(&self.rules);
+        Context {
+            rules: self.rules.clone(),
+            now,
+            tick: self.tick,
+            batch_limit: self.batch_limit.get(),
+            strikes_needed: self.flakiness.strikes_needed(self.rules.retry.max_attempts.unsigned_abs()),
+            last_succeeded: self.last_succeeded,
+            caught_up: self.caught_up(),
+            full: !self.lanes.have_room(&census, &self.rules),
+            unpassed: census.unpassed,
+            lone: census.events() == 1,
+            others_flow: census.others_flow,
+            failing_lanes: census.failing_lanes,
+            crowded: census.is_crowded(&self.rules),
+            probing: self.probe.is_some(),
+            skipping: self.skipping,
+        }
+    }
+
+    /// Nothing can be delivered now. Held events wait for the watermark, not for the handler.
+    pub fn is_idle(&self) -> bool {
+        self.condemned.is_empty() && self.lanes.all.iter().all(|lane| lane.queue.is_empty()) && self.caught_up()
+    }
+
+    /// It has nothing left but suspects, which only a later event could judge.
+    pub fn holds_only_suspects(&self) -> bool {
+        let stuck = |lane: &Lane| lane.queue.is_empty() || lane.has_tried_all(&self.rules) && !lane.is_calling();
+        self.condemned.is_empty() && self.lanes.all.iter().all(stuck)
+    }
+
+    /// For when it holds only suspects, no later event will come, and the hub no longer has them.
+    pub fn abandon(&mut self, part: usize) {
+        let of_part = |entry: &Entry| entry.event.part == part && !entry.ahead;
+        let given_up = self.lanes.all.iter_mut().flat_map(|lane| lane.extract(of_part));
+        let condemned = given_up.map(|entry| (entry, Cause::Abandoned)).collect();
+        self.apply(Effects { condemned, ..Effects::default() });
+    }
+
+    /// For when the hub has lost what came next in that part. Returns whether any of its events are still held.
+    pub fn cut_off(&mut self, part: usize, now: Instant) -> bool {
+        self.orderer.iter_mut().for_each(|orderer| orderer.cut_off(part));
+        self.release(now);
+        self.orderer.as_ref().is_some_and(|orderer| orderer.holds(part))
+    }
+
+    /// How many events may be waiting for an outage to end. Suspects that a success has passed are not.
+    pub fn waiting(&self) -> usize {
+        if self.is_skipping() { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.len() }
+    }
+
+    /// Whether it would take another event of that part now.
+    pub fn wants(&self, part: usize) -> bool {
+        self.has_room() && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(part))
+    }
+
+    /// No call is made while a dead letter waits, so nothing is gained by reading on.
+    fn has_room(&self) -> bool {
+        self.condemned.is_empty() && self.lanes.have_room(&self.lanes.census(&self.rules), &self.rules)
+    }
+
+    pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
+        let mut event = event.into();
+        let ledger = &mut self.ledgers[event.part];
+        if event.sequence <= ledger.last_read.sequence {
+            return;
+        }
+        let (wanted, part) = (ledger.read(&event), event.part);
+        match (event.fault.take(), &mut self.orderer) {
+            (Some(fault), orderer) => {
+                orderer.iter_mut().for_each(|orderer| orderer.pass_over(&event));
+                wanted.then(|| self.refuse(event, Cause::Malformed, fault));
+            }
+            (None, None) => _ = wanted.then(|| self.enqueue(event, now)),
+            (None, Some(orderer)) => {
+                let key = if orderer.by_key() { event.key(ledger.key.as_ref()) } else { String::new() };
+                let judged = orderer.push(event, &key, !wanted);
+                match (judged.refused.filter(|_| wanted), judged.fate) {
+                    (Some(event), Fate::DeadLettered(rule, why)) => self.refuse(event, cause(rule), why),
+                    (Some(event), _) => self.close(&event),
+                    (None, _) => {}
+                }
+            }
+        }
+        self.reach_tail(part);
+        self.release(now);
+    }
+
+    /// The event never reaches the handler.
+    fn refuse(&mut self, event: Box<Event>, cause: Cause, message: String) {
+        let error = Some(CallError { status: None, message });
+        self.condemned.push_back(Condemned { event: event.into(), cause, attempts: 0, error });
+    }
+
+    /// Moves the events whose turn has come into the lanes, as far as there is room.
+    fn release(&mut self, now: Instant) {
+        while self.orderer.is_some()
+            && self.has_room()
+            && let Some(event) = self.orderer.as_mut().and_then(Orderer::pop)
+        {
+            self.enqueue(event, now);
+        }
+    }
+
+    fn enqueue(&mut self, event: Box<Event>, now: Instant) {
+        let ledger = &mut self.ledgers[event.part];
+        let key = (self.rules.ordering == Ordering::Key).then(|| event.key(ledger.key.as_ref()));
+        self.place += 1;
+        let (entry, split) = (ledger.entry(event, key, self.place), ledger.restored.part.take());
+        let (is_ahead, has_failed) = (entry.ahead, entry.attempts > 0);
+        let is_passed = ledger.restored.done.last() > Some(entry.event.sequence);
+        let index = self.lanes.push(entry, &self.rules, now);
+        let lane = &mut self.lanes.all[index];
+        if lane.isolated {
+            lane.skipping |= has_failed && lane.queue.len() == 1 && ledger.restored.skipping;
+            lane.passed_through = if is_passed { self.place } else { lane.passed_through };
+        }
+        if let Some(size) = split.filter(|size| *size > 0 && lane.queue.len() == 1) {
+            lane.split = Split::starting_with(size);
+        }
+        if is_ahead {
+            self.settle(now);
+        }
+    }
+
+    /// The calls to make now. There are none while a dead letter waits to be written.
+    pub fn next_calls(&mut self, now: Instant) -> Vec<Call> {
+        self.orderer.iter_mut().for_each(|orderer| orderer.try_spill_again(now));
+        self.release(now);
+        self.skipping &= !self.is_idle();
+        let resumes = self.probe.as_ref().and_then(|probe| probe.resumes);
+        if !self.condemned.is_empty() || resumes > Some(now) {
+            return Vec::new();
+        }
+        self.tick += 1;
+        let context = self.context(now);
+        let mut calls = self.lanes.next_calls(&context);
+        if context.probing && self.lanes.are_exhausted(!context.caught_up && !context.full) {
+            self.rest_probe(now);
+        }
+        if context.crowded {
+            // The end of a round makes room for the events that judge it.
+            self.release(now);
+            calls.extend(self.lanes.next_calls(&context));
+        }
+        calls
+    }
+
+    fn rest_probe(&mut self, now: Instant) {
+        if let Some(probe) = &mut self.probe {
+            (probe.left, probe.resumes) = (probe.allowance, Some(now + PROBE_REST));
+            self.lanes.begin_probe_again();
+        }
+    }
+
+    /// The lane's call was never made.
+    pub fn withdraw(&mut self, lane: usize) {
+        self.lanes.all[lane].withdraw();
+    }
+
+    pub fn finish(&mut self, index: usize, end: CallEnd, now: Instant) -> Option<Failure> {
+        self.tick += 1;
+        let (context, lane) = (self.context(now), &mut self.lanes.all[index]);
+        match end.outcome {
+            Outcome::Done => self.batch_limit.succeeded(lane.call_size(), end.took),
+            Outcome::TimedOut(_) => self.batch_limit.was_too_much(lane.call_size()),
+            Outcome::Lost(_) if lane.call_is_alone() => self.batch_limit.was_too_much(lane.call_size()),
+            _ => {}
+        }
+        self.last_succeeded = end.outcome.verdict().unwrap_or(self.last_succeeded);
+
+        let mut effects = lane.finish(end, &context);
+        let (success, failure) = (effects.success, effects.failure.take());
+        let rejected = effects.condemned.iter().filter(|(_, cause)| *cause == Cause::Rejected).count();
+        self.apply(effects);
+        match success {
+            Some(success) => self.on_success(index, &success, &context),
+            None => self.lanes.isolate(index, &context),
+        }
+        if let Some(probe) = &mut self.probe {
+            probe.left = probe.left.saturating_sub(rejected as u32);
+            if probe.left == 0 {
+                self.rest_probe(now);
+            }
+        }
+        self.settle(now);
+        self.release(now);
+        failure
+    }
+
+    fn on_success(&mut self, index: usize, success: &Success, context: &Context) {
+        self.flakiness.record_success(success.had_failed);
+        let others = self.lanes.all.iter_mut().enumerate().filter(|(other, _)| *other != index);
+        others.for_each(|(_, lane)| lane.hear_of(success, context));
+        if success.was_suspect {
+            let same_order = self.rules.ordering == Ordering::Partition;
+            self.ledgers.iter_mut().for_each(|ledger| ledger.suspect_succeeded(same_order));
+        }
+        self.skipping = false;
+    }
+
+    /// After the first success only keys that were failing go on being skipped, each until a success of its own.
+    fn is_skipping(&self) -> bool {
+        self.skipping || self.lanes.all.iter().any(|lane| lane.skipping && !lane.queue.is_empty())
+    }
+
+    fn settle(&mut self, now: Instant) {
+        if self.lanes.all.iter().all(|lane| lane.tried().next().is_none()) {
+            return;
+        }
+        let (context, mut effects) = (self.context(now), Effects::default());
+        for lane in &mut self.lanes.all {
+            lane.settle(self.condemned.is_empty(), &context, &mut effects);
+        }
+        self.apply(effects);
+    }
+
+    fn apply(&mut self, Effects { done, condemned, .. }: Effects) {
+        for entry in done {
+            self.lanes.forget(&entry);
+            self.close(&entry.event);
+        }
+        for (entry, cause) in condemned {
+            self.lanes.forget(&entry);
+            self.condemned.push_back(entry.condemn(cause));
+        }
+    }
+
+    pub fn next_dead_letter(&self) -> Option<&Condemned> {
+        self.condemned.front()
+    }
+
+    /// The next dead letter is stored durably.
+    pub fn buried(&mut self, now: Instant) {
+        if let Some(condemned) = self.condemned.pop_front() {
+            self.close(&condemned.event);
+        }
+        self.settle(now);
+        self.release(now);
+    }
+
+    /// The checkpoint may pass the event.
+    fn close(&mut self, event: &Event) {
+        self.ledgers[event.part].finish(event.sequence);
+        self.orderer.iter_mut().for_each(|orderer| orderer.finished(event.part, event.sequence));
+    }
+
+    pub fn next_wake(&self, now: Instant) -> Option<Instant> {
+        let rest = self.probe.as_ref().and_then(|probe| probe.resumes);
+        let spill = self.orderer.as_ref().and_then(Orderer::next_spill_try);
+        let pauses = self.lanes.all.iter().filter_map(|lane| lane.pause.next_wake(now));
+        pauses.chain(rest).chain(spill).filter(|time| *time > now).min()
+    }
+
+    /// The stall of the oldest event that has one, and that event's part. A crash comes first: it holds up every lane.
+    pub fn stall(&self, now: Instant) -> Option<(usize, Problem)> {
+        let context = self.context(now);
+        let rank = |lane: &Lane| {
+            let reason = stall::reason(lane, &context)?;
+            Some((reason != Reason::HandlerCrashed, lane.queue.front()?.place))
+        };
+        let stalled = self.lanes.all.iter().filter_map(|lane| Some((rank(lane)?, lane)));
+        let Some((_, lane)) = stalled.min_by_key(|(rank, _)| *rank) else {
+            return Some((0, self.orderer.as_ref()?.stall()?));
+        };
+        let part = lane.queue.front()?.event.part;
+        Some((part, stall::describe(lane, &context, &self.ledgers[part].remedies)?))
+    }
+
+    pub fn probe_end(&self) -> Option<ProbeEnd> {
+        match self.probe.as_ref()?.resumes {
+            _ if self.is_idle() => Some(ProbeEnd::NoBacklog),
+            Some(_) if self.waiting() == 0 && self.caught_up() => Some(ProbeEnd::NoBacklog),
+            Some(_) if self.condemned.is_empty() => Some(ProbeEnd::Failed),
+            _ => None,
+        }
+    }
+
+    pub fn checkpoint(&self, part: usize) -> (Position, Notes) {
+        let lanes = &self.lanes.all;
+        let entries = lanes.iter().flat_map(|lane| lane.queue.iter().enumerate().map(|(at, entry)| (entry, at == 0)));
+        let (position, mut notes) =
+            self.ledgers[part].checkpoint(entries.filter(|(entry, _)| entry.event.part == part));
+        let splitting = lanes.iter().filter_map(|lane| Some((&lane.queue.front()?.event, lane.split.next_size()?)));
+        let oldest = splitting.filter(|(head, _)| head.part == part).min_by_key(|(head, _)| head.sequence);
+        notes.part = oldest.map(|(_, size)| size).or(notes.part);
+        for Condemned { event, .. } in self.condemned.iter().filter(|c| c.event.part == part && c.attempts > 0) {
+            notes.failed.insert(event.sequence..=event.sequence);
+        }
+        (notes.flakiness, notes.skipping) = (self.flakiness, self.is_skipping());
+        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(part, position.sequence));
+        (position, notes)
+    }
+}
+
+fn cause(rule: Rule) -> Cause {
+    match rule {
+        Rule::Missing => Cause::NoTime,
+        Rule::Early => Cause::Early,
+        Rule::Late => Cause::Late,
+        Rule::OutOfOrder => Cause::OutOfOrder,
+    }
+}

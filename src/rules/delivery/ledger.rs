@@ -1,0 +1,153 @@
+//! One hub partition's account: which of its events are unfinished, and so what its checkpoint may say.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{
+    Notes, Remedies,
+    entry::{Crash, Entry, Evidence},
+    notes::SuspectNote,
+};
+use crate::{
+    api::KeySource,
+    rules::event::{Event, Position},
+};
+
+/// Where a hub partition resumes.
+pub struct Resume {
+    pub key: Option<KeySource>,
+    pub position: Position,
+    pub notes: Notes,
+    pub remedies: Remedies,
+}
+
+pub struct Ledger {
+    pub key: Option<KeySource>,
+    /// With the position that a checkpoint takes while each is the oldest.
+    unfinished: BTreeMap<i64, Position>,
+    pub last_read: Position,
+    /// The hub's last sequence number, when last asked.
+    pub tail: Option<i64>,
+    /// When that was, until reading has got there.
+    pub tail_as_of: Option<Timestamp>,
+    /// What the checkpoint says of events that have yet to be read again.
+    pub restored: Notes,
+    pub remedies: Remedies,
+}
+
+impl Ledger {
+    pub fn new(Resume { key, position, notes, remedies }: Resume) -> Self {
+        Self {
+            key,
+            unfinished: BTreeMap::new(),
+            last_read: position,
+            tail: None,
+            tail_as_of: None,
+            restored: notes,
+            remedies,
+        }
+    }
+
+    pub fn caught_up(&self) -> bool {
+        self.tail.is_some_and(|tail| self.last_read.sequence >= tail)
+    }
+
+    /// Returns whether the event is still to be delivered.
+    pub fn read(&mut self, event: &Event) -> bool {
+        let mut before = std::mem::replace(&mut self.last_read, event.position());
+        if before.is_start() {
+            before.enqueued = Some(event.enqueued);
+        }
+        let wanted = !self.restored.done.contains(event.sequence);
+        self.unfinished.extend(wanted.then_some((event.sequence, before)));
+        wanted
+    }
+
+    /// The event, with what the checkpoint knew of it.
+    pub fn entry(&mut self, event: Box<Event>, key: Option<String>, place: u64) -> Entry {
+        let (sequence, restored) = (event.sequence, &mut self.restored);
+        let is_head = restored.failed.contains(sequence) && restored.failing_head() == Some(sequence);
+        let attempts = restored.attempts.remove(&sequence).unwrap_or(0);
+        let note = restored.suspects.remove(&sequence).filter(|_| attempts > 0).unwrap_or_default();
+        let crash = match (restored.fragile.take(sequence), restored.interrupted.take(sequence)) {
+            (true, _) => Crash::Fragile,
+            (false, true) => Crash::Interrupted,
+            (false, false) => Crash::None,
+        };
+        Entry {
+            event: event.into(),
+            key,
+            place,
+            attempts,
+            calls: restored.calls.take_if(|_| is_head).unwrap_or(attempts.max(note.calls)),
+            counted: restored.failed.take(sequence),
+            crash,
+            ahead: restored.ahead.take(sequence),
+            failed_in_this_round: note.crashed,
+            evidence: Evidence::restore(&note),
+            error: restored.error.take_if(|_| is_head).or(note.error),
+        }
+    }
+
+    /// What went ahead of it comes again, even if it has not been read yet; whose key it has cannot be told till then.
+    /// The suspects of the `same_order` start afresh, as those in the lane do.
+    pub fn suspect_succeeded(&mut self, same_order: bool) {
+        self.restored.ahead = Default::default();
+        if same_order {
+            self.restored.attempts.clear();
+            self.restored.suspects.clear();
+        }
+    }
+
+    pub fn finish(&mut self, sequence: i64) {
+        self.unfinished.remove(&sequence);
+    }
+
+    /// The position just behind the oldest unfinished event, and what is known beyond it. `entries` are those of this
+    /// hub partition, each with whether it is the head of its lane.
+    pub fn checkpoint<'a>(&self, entries: impl Iterator<Item = (&'a Entry, bool)>) -> (Position, Notes) {
+        let position = self.unfinished.values().next().unwrap_or(&self.last_read).clone();
+        let mut notes = self.restored.after(position.sequence);
+        let ends = self.unfinished.keys().skip(1).map(|next| next - 1).chain([self.last_read.sequence]);
+        for (sequence, end) in self.unfinished.keys().zip(ends) {
+            notes.done.insert(sequence.saturating_add(1)..=end);
+        }
+        let mut oldest_failed = notes.failing_head().unwrap_or(i64::MAX);
+        for (entry, is_head) in entries {
+            let sequence = entry.event.sequence;
+            if entry.counted && !entry.ahead {
+                notes.failed.insert(sequence..=sequence);
+                if sequence < oldest_failed {
+                    (oldest_failed, notes.error, notes.calls) = (sequence, entry.error.clone(), Some(entry.calls));
+                }
+            }
+            match entry.crash {
+                _ if entry.ahead => notes.ahead.insert(sequence..=sequence),
+                Crash::Interrupted => notes.interrupted.insert(sequence..=sequence),
+                Crash::Fragile => notes.fragile.insert(sequence..=sequence),
+                Crash::None => {}
+            }
+            if entry.attempts > 0 {
+                notes.attempts.insert(sequence, entry.attempts);
+                notes.suspects.extend(suspect_note(entry, is_head).map(|note| (sequence, note)));
+            }
+        }
+        let read = (self.last_read.sequence > position.sequence)
+            .then(|| (self.last_read.sequence, self.last_read.offset.clone()));
+        notes.reach = notes.reach.max(read);
+        (position, notes)
+    }
+}
+
+/// `None` if its attempts say it all.
+fn suspect_note(entry: &Entry, is_head: bool) -> Option<SuspectNote> {
+    let crashed = entry.failed_in_this_round && entry.crash == Crash::Fragile;
+    let note = SuspectNote {
+        calls: if entry.calls > entry.attempts { entry.calls } else { 0 },
+        crashed,
+        error: entry.error.clone().filter(|_| crashed || is_head && entry.key.is_some()),
+        ..entry.evidence.note()
+    };
+    (note != SuspectNote::default()).then_some(note)
+}

@@ -1,0 +1,119 @@
+//! An event as it was read, and a place in a hub partition.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::properties::Properties;
+use crate::api::KeySource;
+
+/// The place just after an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub sequence: i64,
+    /// Opaque. Empty if the writer of a checkpoint gave none.
+    pub offset: String,
+    /// When that event was enqueued, if known. At the start: when the first one was.
+    pub enqueued: Option<Timestamp>,
+}
+
+impl Position {
+    /// Before the first event, written as Microsoft's clients expect it.
+    pub fn start() -> Self {
+        Self { sequence: -1, offset: "-1".to_owned(), enqueued: None }
+    }
+
+    /// Just before an event, by its number alone.
+    pub fn before(sequence: i64) -> Self {
+        Self { sequence: sequence.saturating_sub(1), offset: String::new(), enqueued: None }
+    }
+
+    pub fn is_start(&self) -> bool {
+        self.sequence < 0
+    }
+}
+
+/// Which AMQP section the body came in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BodyType {
+    #[default]
+    Data,
+    Value,
+    Sequence,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// Which of its reader's hub partitions it is from.
+    pub part: usize,
+    pub sequence: i64,
+    pub offset: String,
+    pub enqueued: Timestamp,
+    pub partition_key: Option<String>,
+    #[serde(skip)]
+    pub body: Vec<u8>,
+    pub body_type: BodyType,
+    pub properties: Properties,
+    pub system_properties: Properties,
+    /// The timestamp that the rules of event time gave it, and its own time if that was another.
+    pub time: Option<Timestamp>,
+    pub original_time: Option<Timestamp>,
+    /// Why it cannot be delivered.
+    pub fault: Option<String>,
+}
+
+impl Event {
+    pub fn position(&self) -> Position {
+        Position { sequence: self.sequence, offset: self.offset.clone(), enqueued: Some(self.enqueued) }
+    }
+
+    /// The body without the byte-order mark that .NET producers often write.
+    pub fn text(&self) -> &[u8] {
+        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body)
+    }
+
+    /// Events that have no key share the empty one, and so stay in order among themselves.
+    pub fn key(&self, source: Option<&KeySource>) -> String {
+        let json = match source {
+            Some(KeySource { field: Some(pointer), .. }) => super::pointer::find(self.text(), pointer),
+            Some(KeySource { property: Some(name), .. }) => self.properties.get(name),
+            Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name),
+            _ => return self.partition_key.clone().unwrap_or_default(),
+        };
+        let is_integer = |json: &&str| json.len() <= 18 && json.bytes().all(|byte| byte.is_ascii_digit());
+        if let Some(integer) = json.filter(is_integer) {
+            return integer.to_owned();
+        }
+        match json.and_then(|json| serde_json::from_str(json).ok()) {
+            Some(Value::String(text)) => text,
+            None | Some(Value::Null) => String::new(),
+            Some(other) => other.to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_key_comes_from_the_chosen_place() {
+        let event = Event {
+            partition_key: Some("pk".into()),
+            body: "\u{feff}{\"a\": {\"id\": 7}, \"b\": \"7\"}".into(),
+            properties: Properties::from_iter([("p", json!("from-property"))]),
+            system_properties: Properties::from_iter([("s", json!("from-system"))]),
+            ..Event::default()
+        };
+        let key = |source| event.key(Some(&serde_json::from_value(source).unwrap()));
+        assert_eq!(event.key(None), "pk");
+        assert_eq!(key(json!({"field": "/a/id"})), "7");
+        assert_eq!(key(json!({"field": "/b"})), "7");
+        assert_eq!(key(json!({"field": "/absent"})), "");
+        assert_eq!(key(json!({"property": "p"})), "from-property");
+        assert_eq!(key(json!({"systemProperty": "s"})), "from-system");
+    }
+}

@@ -1,0 +1,11 @@
+//! What Penstock decides. Nothing here does I/O or reads a clock: time is an argument.
+
+pub mod circuit;
+pub mod delivery;
+pub mod event;
+pub mod event_time;
+pub mod input;
+pub mod placement;
+pub mod pointer;
+pub mod properties;
+pub mod scaling;

@@ -1,0 +1,86 @@
+//! One service's lag and its count of instances, from one measurement to the next.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Gauge, Load, Scaler, Standing};
+use crate::{
+    api::{Autoscaling, HubPartition, PartitionedService, Problem},
+    rules::placement,
+};
+
+pub struct Tracker {
+    pub gauge: Gauge,
+    scaler: Option<Scaler>,
+}
+
+/// What bears on the count besides lag.
+#[cfg_attr(test, derive(Default))]
+pub struct Circumstances {
+    /// Another worker would stall on these too, and without any the stall would have no name.
+    pub stalled: BTreeSet<HubPartition>,
+    /// Something other than the count keeps workers from running, so lag says nothing of their number.
+    pub restrained: bool,
+    /// A replay waits for a worker.
+    pub replaying: bool,
+}
+
+impl Tracker {
+    /// Goes on from the service's status.
+    pub fn new(service: &PartitionedService) -> Self {
+        let earlier = service.status.as_ref().and_then(|status| status.lag.clone());
+        Self { gauge: Gauge::new(earlier.unwrap_or_default()), scaler: None }
+    }
+
+    /// What autoscaling asks for, once it has seen a measurement.
+    pub fn instances(&self, service: &PartitionedService) -> Option<u32> {
+        Some(self.scaler.as_ref()?.instances(service.spec.autoscaling.as_ref()?))
+    }
+
+    /// Returns the counts before and after, if they differ.
+    pub fn record(
+        &mut self,
+        service: &PartitionedService,
+        measured: Result<Vec<Standing>, Problem>,
+        Circumstances { stalled, restrained, replaying }: Circumstances,
+        now: Timestamp,
+    ) -> Option<(u32, u32)> {
+        let slack = service.spec.checkpoints.as_ref()?.interval.get() + Duration::from_secs(1);
+        let is_telling = measured.is_ok() && !restrained;
+        match measured {
+            Ok(standings) => self.gauge.record(standings, slack, now),
+            Err(problem) => self.gauge.status.problem = Some(problem),
+        }
+        self.scaler.take_if(|_| service.spec.autoscaling.is_none());
+        let rules = service.spec.autoscaling.as_ref()?;
+        let scaler = self.scaler.get_or_insert_with(|| Scaler::new(first_instances(service, rules), now));
+        let before = scaler.instances(rules);
+        if is_telling {
+            let mut loads = self.gauge.loads(before > 0, slack);
+            loads.extend(stalled.into_iter().map(|place| (place, Load { overdue: 0, active: true })));
+            let wish = wish(service, rules, |place| loads.get(place).copied());
+            scaler.step(rules, wish.max(replaying.into()), now);
+        } else {
+            scaler.hold(now);
+        }
+        Some((before, scaler.instances(rules))).filter(|(before, after)| before != after)
+    }
+}
+
+/// Until lag is known: what an earlier operator chose, or what ran before autoscaling was turned on.
+pub fn first_instances(service: &PartitionedService, rules: &Autoscaling) -> u32 {
+    let earlier =
+        service.status.as_ref().map(|status| status.scaled_to.unwrap_or(status.instances.unsigned_abs().max(1)));
+    rules.bound(earlier.unwrap_or(1))
+}
+
+/// All of a service's partitions have the same count, so the neediest sets it.
+fn wish(service: &PartitionedService, rules: &Autoscaling, load: impl Fn(&HubPartition) -> Option<Load>) -> u32 {
+    let count = service.spec.partitions.list().len();
+    let of_partition = |index| {
+        let loads: Vec<_> = placement::range(service.known_inputs(), count, index).iter().filter_map(&load).collect();
+        super::wish(rules, &loads, service.merges())
+    };
+    (0..count).map(of_partition).max().unwrap_or(0)
+}
