@@ -15,10 +15,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::credentials::Credentials;
+use super::{
+    credentials::Credentials,
+    system::{System, Worker},
+};
 use crate::{
     api::{Activation, Report},
-    worker::{Assignment, Supervisor, backoff::Backoff},
+    rules::retry::{Backoff, Retries},
+    worker::{Assignment, ports::Clock, task::send_if_new},
 };
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
@@ -36,8 +40,9 @@ pub async fn run(client: Client, name: &str, metrics: Option<std::net::SocketAdd
         let (reports, written) = watch::channel(earlier);
         let credentials =
             Arc::new(Credentials::default().or_secrets_in(&client, client.default_namespace()).or_token_file());
-        let supervisor = Supervisor::new(credentials, false, metrics).run(assignments, reports, shutdown.clone());
-        tokio::join!(supervisor, report(&api, name, written));
+        let worker =
+            Worker { connector: credentials, alone: false, metrics }.run(assignments, reports, shutdown.clone());
+        tokio::join!(worker, report(&api, name, written));
     };
     tokio::select! {
         () = following => {}
@@ -53,7 +58,7 @@ async fn follow(
     assign: &watch::Sender<Assignment>,
 ) {
     let config = watcher::Config::default().fields(&format!("metadata.name={name}")).timeout(60);
-    let (mut events, mut backoff, mut listed) = (pin!(watcher(api, config)), Backoff::default(), false);
+    let (mut events, mut retries, mut listed) = (pin!(watcher(api, config)), Retries::new(Backoff::USUAL), false);
     while let Some(event) = events.next().await {
         let activation = match event {
             Ok(watcher::Event::Apply(activation) | watcher::Event::InitApply(activation)) => Some(activation),
@@ -65,31 +70,23 @@ async fn follow(
             Ok(watcher::Event::Delete(_) | watcher::Event::InitDone) => None,
             Err(error) => {
                 warn!("cannot watch the Activation; working on: {error}");
-                sleep(backoff.next()).await;
+                sleep(retries.next_spread_wait(System.random())).await;
                 continue;
             }
         };
-        (listed, backoff) = (true, Backoff::default());
-        let assignment = activation.as_ref().map(assignment).unwrap_or_default();
-        crate::worker::send_if_new(assign, assignment);
+        listed = true;
+        retries.reset();
+        let assignment = activation.as_ref().map(Assignment::of).unwrap_or_default();
+        send_if_new(assign, assignment);
         if first_report.borrow().is_none() {
             first_report.send_replace(activation.map(|found| found.report().cloned().unwrap_or_default()));
         }
     }
 }
 
-fn assignment(activation: &Activation) -> Assignment {
-    let spec = &activation.spec;
-    let endpoint = |kind: &String| spec.endpoints.iter().find(|endpoint| endpoint.service_type == *kind).cloned();
-    Assignment {
-        generation: activation.metadata.generation.unwrap_or_default(),
-        services: spec.services.iter().map(|s| (s.clone(), s.service_type.as_ref().and_then(endpoint))).collect(),
-    }
-}
-
 /// Writes the latest report whenever it differs from the last one written. The final one gets a single try.
 async fn report(api: &Api<Activation>, name: &str, mut reports: watch::Receiver<Report>) {
-    let (mut backoff, mut failed) = (Backoff::default(), false);
+    let (mut retries, mut failed) = (Retries::new(Backoff::USUAL), false);
     while failed || reports.changed().await.is_ok() {
         let report = reports.borrow_and_update().clone();
         let patch = Patch::Merge(serde_json::json!({"status": {"report": report}}));
@@ -106,9 +103,9 @@ async fn report(api: &Api<Activation>, name: &str, mut reports: watch::Receiver<
         }
         failed = error.is_some();
         if !failed {
-            backoff = Backoff::default();
+            retries.reset();
         }
-        let pause = if failed { backoff.next() } else { REPORT_INTERVAL };
+        let pause = if failed { retries.next_spread_wait(System.random()) } else { REPORT_INTERVAL };
         // Only the final report cuts the pause short.
         let _ = timeout(pause, reports.clone().wait_for(|report| report.stopped)).await;
     }

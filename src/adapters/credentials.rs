@@ -14,10 +14,7 @@ use super::{
     azure::{Assertion, Container, HubAccess, Identity, StorageAccess},
     kubernetes,
 };
-use crate::{
-    api::{Checkpoints, EventHub, FEDERATION_AUDIENCE, Problem, Reason, SecretRef, StorageAccount, WorkloadIdentity},
-    worker::storage::{Folder, Store},
-};
+use crate::api::{EventHub, FEDERATION_AUDIENCE, Problem, Reason, SecretRef, StorageAccount, WorkloadIdentity};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 /// Names a file with a ServiceAccount's token, as in a worker's pod.
@@ -76,13 +73,10 @@ impl Credentials {
         Ok(access.routed(hub))
     }
 
-    pub async fn store(&self, Checkpoints { account, container, .. }: &Checkpoints) -> Result<Store, Problem> {
-        match (&self.folder, &account.connection_secret_ref) {
-            (Some(folder), Some(reference)) if !self.given.contains_key(reference) => {
-                Ok(Store::Folder(Folder(folder.join(container))))
-            }
-            _ => Ok(Store::Container(Box::new(self.container(account, container).await?))),
-        }
+    /// The folder that stands in for the account, if one does.
+    pub fn folder_for(&self, account: &StorageAccount) -> Option<&PathBuf> {
+        let reference = account.connection_secret_ref.as_ref()?;
+        self.folder.as_ref().filter(|_| !self.given.contains_key(reference))
     }
 
     pub async fn container(&self, account: &StorageAccount, name: &str) -> Result<Container, Problem> {

@@ -8,13 +8,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
     api::{Problem, Reason, names::digest},
-    worker::storage::{Blob, Head, Metadata, Page, Precondition},
+    rules::stored::{Blob, Head, Metadata},
+    worker::ports::{Page, Precondition, Store},
 };
 
 /// Slashes are escaped too, so no blob name leads out of the folder.
@@ -33,8 +35,11 @@ impl Folder {
     fn path(&self, name: &str) -> PathBuf {
         self.0.join(format!("{}.json", utf8_percent_encode(name, ESCAPED)))
     }
+}
 
-    pub fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
+#[async_trait]
+impl Store for Folder {
+    async fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
         let path = self.path(name);
         let read = || {
             let Some(text) = absent_as_none(fs::read_to_string(&path))? else { return Ok(None) };
@@ -46,7 +51,7 @@ impl Folder {
         read().map_err(|error| problem(&path, &error))
     }
 
-    pub fn put(
+    async fn put(
         &self,
         name: &str,
         metadata: &Metadata,
@@ -75,12 +80,12 @@ impl Folder {
         write().map_err(|error| problem(&path, &error))
     }
 
-    pub fn delete(&self, name: &str) -> Result<bool, Problem> {
+    async fn delete(&self, name: &str) -> Result<bool, Problem> {
         let path = self.path(name);
         Ok(absent_as_none(fs::remove_file(&path)).map_err(|error| problem(&path, &error))?.is_some())
     }
 
-    pub fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
+    async fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
         let entries = absent_as_none(fs::read_dir(&self.0)).map_err(|error| problem(&self.0, &error))?;
         let name = |entry: fs::DirEntry| {
             Some(percent_decode_str(entry.file_name().to_str()?.strip_suffix(".json")?).decode_utf8().ok()?.to_string())
@@ -90,7 +95,7 @@ impl Folder {
         names.sort();
         let mut page = Page { blobs: Vec::new(), next: names.get(limit as usize).cloned() };
         for name in names.iter().take(limit as usize) {
-            page.blobs.extend(self.get(name, 0)?.map(|blob| blob.head));
+            page.blobs.extend(self.get(name, 0).await?.map(|blob| blob.head));
         }
         Ok(page)
     }

@@ -1,4 +1,4 @@
-//! What the operator and the worker share in serving Prometheus metrics. `docs/monitoring.md` lists them.
+//! Serving Prometheus metrics.
 
 use std::{
     io,
@@ -7,30 +7,11 @@ use std::{
 };
 
 use axum::{Router, http::header, routing::get};
-use prometheus_client::{
-    encoding::prometheus_text,
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
-    registry::Registry,
-};
+use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-pub type Labels = Vec<(&'static str, String)>;
-pub type Gauges = Family<Labels, Gauge>;
-pub type Counters = Family<Labels, Counter>;
-
-pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    pairs.map(|(name, value)| (name, value.to_owned())).into()
-}
-
-/// A family for one scrape.
-pub fn gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
-    let family = Gauges::default();
-    registry.register(name, help, family.clone());
-    family
-}
 
 /// 0.0.0.0 takes in IPv6 too where there is any, because some pods have no other address.
 pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {

@@ -8,3 +8,8 @@ pub mod kubernetes;
 pub mod metrics_server;
 pub mod protocol;
 pub mod spill;
+
+mod connector;
+mod handler;
+mod sockets;
+pub mod system;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Action, CommandSpec, LetterSummary},
-    worker::storage::dead_letter::DeadLetter,
+    rules::stored::dead_letter::DeadLetter,
 };
 
 const PER_REPLAY: usize = 50;

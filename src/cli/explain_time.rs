@@ -76,13 +76,13 @@ pub fn run(args: &Args) -> Result<(), Error> {
     };
     let file = if args.events == *"-" { "/dev/stdin".into() } else { args.events.display().to_string() };
     let bytes = std::fs::read(&file).map_err(|error| Error::Input(file.clone(), error))?;
-    let (events, parts) = read(&file, &crate::api::text::decode(&bytes), service)?;
-    print(&play(rules, events, parts))
+    let (events, partitions) = read(&file, &crate::api::text::decode(&bytes), service)?;
+    print(&play(rules, events, partitions))
 }
 
 /// The events in order of arrival, and the number of hub partitions.
 fn read(file: &str, text: &str, service: &PartitionedService) -> Result<(Vec<Keyed>, usize), Error> {
-    let (mut events, mut parts) = (Vec::new(), BTreeMap::new());
+    let (mut events, mut partitions) = (Vec::new(), BTreeMap::new());
     for (index, text) in text.lines().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
         let bad = |why: &dyn std::fmt::Display| Error::Usage(format!("{file}, line {}: {why}", index + 1));
         let line: Line =
@@ -92,13 +92,14 @@ fn read(file: &str, text: &str, service: &PartitionedService) -> Result<(Vec<Key
             read_time(arrival, TimeFormat::Auto).map_err(|hint| bad(&format!("arrivalTime is {arrival}, {hint}")))?;
         let input = service.spec.inputs.iter().find(|input| line.input.as_ref().is_none_or(|name| *name == input.name));
         let input = input.ok_or_else(|| bad(&"the service has no such input"))?;
-        let (place, count) = (line.partition.map_or("0".to_owned(), |id| id.to_string().replace('"', "")), parts.len());
-        let (part, last) = parts.entry((&input.name, place)).or_insert((count, enqueued));
+        let (place, count) =
+            (line.partition.map_or("0".to_owned(), |id| id.to_string().replace('"', "")), partitions.len());
+        let (partition, last) = partitions.entry((&input.name, place)).or_insert((count, enqueued));
         if enqueued < std::mem::replace(last, enqueued) {
             return Err(bad(&"it arrives before an earlier line of its partition"));
         }
         let event = Event {
-            part: *part,
+            partition: *partition,
             sequence: index as i64 + 1,
             enqueued,
             body: line.body.map(|body| body.get().into()).unwrap_or_default(),
@@ -110,28 +111,28 @@ fn read(file: &str, text: &str, service: &PartitionedService) -> Result<(Vec<Key
         events.push((event, key));
     }
     events.sort_by_key(|(event, _)| event.enqueued);
-    Ok((events, parts.len()))
+    Ok((events, partitions.len()))
 }
 
 /// As readers that are always caught up would. The rows are by line.
-fn play(rules: &EventTime, events: Vec<Keyed>, parts: usize) -> BTreeMap<i64, Row> {
-    let width = if rules.scope == Scope::Merged { parts.max(1) } else { 1 };
+fn play(rules: &EventTime, events: Vec<Keyed>, partitions: usize) -> BTreeMap<i64, Row> {
+    let width = if rules.scope == Scope::Merged { partitions.max(1) } else { 1 };
     let orderer = |_| Orderer::new(rules, vec![(0, None); width], Box::<Files>::default());
     let (mut orderers, mut rows, mut count): (Vec<_>, BTreeMap<_, Row>, _) =
-        ((0..parts / width).map(orderer).collect(), BTreeMap::new(), 0);
+        ((0..partitions / width).map(orderer).collect(), BTreeMap::new(), 0);
     let mut events = events.into_iter().peekable();
     loop {
-        let due = orderers.iter().flat_map(|orderer| (0..width).filter_map(|part| orderer.due(part))).min();
+        let due = orderers.iter().flat_map(|orderer| (0..width).filter_map(|partition| orderer.due(partition))).min();
         let arriving = events.next_if(|(event, _)| due.is_none_or(|due| event.enqueued <= due));
         let Some(now) = arriving.as_ref().map(|(event, _)| event.enqueued).or(due) else { return rows };
         if let Some((event, key)) = arriving {
-            let (line, orderer) = (event.sequence, &mut orderers[event.part / width]);
-            let judged = orderer.push(Box::new(Event { part: event.part % width, ..event }), &key, false);
+            let (line, orderer) = (event.sequence, &mut orderers[event.partition / width]);
+            let judged = orderer.push(Box::new(Event { partition: event.partition % width, ..event }), &key, false);
             rows.insert(line, Row { arrival: now, judged, released: None });
         }
         let before = count;
         for orderer in &mut orderers {
-            (0..width).for_each(|part| orderer.advance(part, now));
+            (0..width).for_each(|partition| orderer.advance(partition, now));
             while let Some(row) = orderer.pop().and_then(|event| rows.get_mut(&event.sequence)) {
                 count += 1;
                 row.released = Some((count, now));

@@ -7,7 +7,7 @@ use kube_lease_manager::LeaseManagerBuilder;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Error, Settings};
+use super::{error::Error, settings::Settings};
 
 const LEASE: &str = "penstock";
 const LEASE_SECONDS: u64 = 15;

@@ -1,34 +1,47 @@
 //! The operator's metrics. Only the leader has the caches, so the others give none but `operator_leader`.
 
+use std::sync::Arc;
+
 use kube::ResourceExt;
 use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
 
-use super::{shared::key::Key, world::World};
+use super::{
+    lag::Lags,
+    shared::{caches::Caches, key::Key, queues::Queues},
+};
 use crate::{
-    adapters::metrics_server::{Counters, gauges, labels},
     api::CircuitState,
+    worker::metrics::{Counters, gauges, labels},
 };
 
-pub fn collect(world: &World, registry: &mut Registry) {
-    let leads = world.leading.is_cancelled();
+pub struct Context {
+    pub leading: CancellationToken,
+    pub caches: Arc<Caches>,
+    pub queues: Arc<Queues>,
+    pub lags: Arc<Lags>,
+}
+
+pub fn collect(context: &Context, registry: &mut Registry) {
+    let leads = context.leading.is_cancelled();
     gauges(registry, "operator_leader", "1 on the replica that leads").get_or_create(&Vec::new()).set(leads.into());
     if leads {
-        reconciles(world, registry);
-        services(world, registry);
-        circuits(world, registry);
-        lags(world, registry);
+        reconciles(context, registry);
+        services(context, registry);
+        circuits(context, registry);
+        lags(context, registry);
     }
 }
 
-fn reconciles(world: &World, registry: &mut Registry) {
+fn reconciles(context: &Context, registry: &mut Registry) {
     let passes = Counters::default();
     for (controller, tally) in [
-        ("group", &world.group_queue.tally),
-        ("circuit", &world.circuit_queue.tally),
-        ("survey", &world.survey_queue.tally),
-        ("lag", &world.lag_queue.tally),
-        ("command", &world.command_queue.tally),
-        ("notice", &world.notice_queue.tally),
+        ("group", &context.queues.group.tally),
+        ("circuit", &context.queues.circuit.tally),
+        ("survey", &context.queues.survey.tally),
+        ("lag", &context.queues.lag.tally),
+        ("command", &context.queues.command.tally),
+        ("notice", &context.queues.notice.tally),
     ] {
         for (outcome, count) in
             [("success", &tally.successes), ("conflict", &tally.conflicts), ("error", &tally.errors)]
@@ -39,10 +52,10 @@ fn reconciles(world: &World, registry: &mut Registry) {
     registry.register("reconciles", "Passes of the operator's controllers", passes);
 }
 
-fn services(world: &World, registry: &mut Registry) {
+fn services(context: &Context, registry: &mut Registry) {
     let ready = gauges(registry, "service_ready", "1 if the service is Ready, with the reason either way");
     let replicas = gauges(registry, "replicas", "Replicas that are ready, and that are wanted");
-    for service in world.services.all() {
+    for service in context.caches.services.all() {
         let (Some(status), Some(condition)) = (&service.status, service.condition("Ready")) else { continue };
         let Key { namespace, name } = &Key::of(&service.metadata);
         let with = |label, value| labels([("namespace", namespace), ("service", name), (label, value)]);
@@ -53,9 +66,9 @@ fn services(world: &World, registry: &mut Registry) {
     }
 }
 
-fn circuits(world: &World, registry: &mut Registry) {
+fn circuits(context: &Context, registry: &mut Registry) {
     let states = gauges(registry, "circuit_state", "1 for the state that the circuit is in, and 0 for the others");
-    for circuit in world.circuits.all() {
+    for circuit in context.caches.circuits.all() {
         let (namespace, name) = (circuit.namespace().unwrap_or_default(), circuit.name_any());
         for state in [CircuitState::Closed, CircuitState::Open, CircuitState::HalfOpen] {
             let series = labels([("namespace", &namespace), ("circuit", &name), ("state", &format!("{state:?}"))]);
@@ -66,12 +79,12 @@ fn circuits(world: &World, registry: &mut Registry) {
     }
 }
 
-fn lags(world: &World, registry: &mut Registry) {
+fn lags(context: &Context, registry: &mut Registry) {
     let events = gauges(registry, "lag_events", "Events beyond the checkpoint");
     let seconds = gauges(registry, "lag_seconds", "About how long the oldest of them had waited when measured");
     let headroom = gauges(registry, "retention_headroom_events", "Events that can expire before an unread one does");
     let measured = gauges(registry, "lag_measured_timestamp_seconds", "When the service's lag was last measured");
-    for (Key { namespace, name }, watch) in &*world.lags.lock() {
+    for (Key { namespace, name }, watch) in &*context.lags.lock() {
         let last = watch.tracker.gauge.measured().unwrap_or(watch.began);
         measured.get_or_create(&labels([("namespace", namespace), ("service", name)])).set(last.as_second());
         let Some(time) = watch.tracker.gauge.measured() else { continue };

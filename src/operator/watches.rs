@@ -1,6 +1,6 @@
 //! Keeps the caches current, and wakes whatever a change concerns.
 
-use std::{fmt::Debug, pin::pin, sync::Arc, time::Duration};
+use std::{fmt::Debug, pin::pin, sync::Arc};
 
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::Node};
@@ -14,15 +14,28 @@ use tracing::warn;
 
 use super::{
     group,
-    notice::Route,
+    settings::Settings,
     shared::{
         cache::Cache,
-        key::{GroupKey, Key, Tag},
+        caches::{Caches, owners},
+        key::{GroupKey, Key, Route, Tag},
+        queues::Queues,
         writer::Kind,
     },
-    world::{World, owners},
 };
-use crate::api::{Action, Activation, Channel, Command, PartitionedService, names, one_line};
+use crate::{
+    api::{Action, Activation, Channel, Command, PartitionedService, names, one_line},
+    rules::retry::{Backoff, Retries},
+};
+
+const AFTER_ERROR: Backoff = Backoff::millis(100, 3200);
+
+pub struct Context<'a> {
+    pub client: &'a Client,
+    pub settings: &'a Settings,
+    pub caches: &'a Caches,
+    pub queues: &'a Queues,
+}
 
 /// `before` and `after` are both absent for an object that cannot be read.
 struct Change<K> {
@@ -37,36 +50,44 @@ impl<K> Change<K> {
     }
 }
 
-pub async fn run(world: &World) {
+pub async fn run(context: &Context<'_>) {
     let all = watcher::Config::default().timeout(120);
     let ours = all.clone().labels(&format!("{}={}", names::MANAGED_BY, names::MANAGER));
     tokio::join!(
-        follow(world, &world.packages, &all, |change| wake_users(world, &Tag::Package(change.key))),
-        follow(world, &world.services, &all, |change| on_service(world, &change)),
-        follow(world, &world.circuits, &all, |change| wake_users(world, &Tag::Circuit(change.key))),
-        follow(world, &world.activations, &all, |change| change.both().for_each(|a| on_activation(world, a))),
-        follow(world, &world.commands, &all, |change| on_command(world, &change)),
-        follow(world, &world.pods, &ours, |change| on_pod(world, &change.key)),
-        follow_in(world, Api::all(world.client.clone()), (None, 1), &world.nodes, &all, group::trim_node, |change| {
-            on_node(world, &change)
-        }),
-        follow(world, &world.accounts, &ours, |change| wake_owners(world, &change)),
-        follow(world, &world.roles, &ours, |change| wake_owners(world, &change)),
-        follow(world, &world.bindings, &ours, |change| wake_owners(world, &change)),
-        follow(world, &world.budgets, &ours, |change| wake_owners(world, &change)),
-        follow(world, &world.addresses, &ours, |change| wake_owners(world, &change)),
+        follow(context, &context.caches.packages, &all, |change| wake_users(context, &Tag::Package(change.key))),
+        follow(context, &context.caches.services, &all, |change| on_service(context, &change)),
+        follow(context, &context.caches.circuits, &all, |change| wake_users(context, &Tag::Circuit(change.key))),
+        follow(context, &context.caches.activations, &all, |change| change
+            .both()
+            .for_each(|a| on_activation(context, a))),
+        follow(context, &context.caches.commands, &all, |change| on_command(context, &change)),
+        follow(context, &context.caches.pods, &ours, |change| on_pod(context, &change.key)),
+        follow_in(
+            context,
+            Api::all(context.client.clone()),
+            (None, 1),
+            &context.caches.nodes,
+            &all,
+            group::trim_node,
+            |change| { on_node(context, &change) }
+        ),
+        follow(context, &context.caches.accounts, &ours, |change| wake_owners(context, &change)),
+        follow(context, &context.caches.roles, &ours, |change| wake_owners(context, &change)),
+        follow(context, &context.caches.bindings, &ours, |change| wake_owners(context, &change)),
+        follow(context, &context.caches.budgets, &ours, |change| wake_owners(context, &change)),
+        follow(context, &context.caches.addresses, &ours, |change| wake_owners(context, &change)),
     );
 }
 
 async fn follow<K: Kind + Send + 'static>(
-    world: &World,
+    context: &Context<'_>,
     cache: &Cache<K>,
     config: &watcher::Config,
     wake: impl Fn(Change<K>),
 ) {
-    let scopes = world.settings.scopes();
+    let scopes = context.settings.scopes();
     join_all(scopes.iter().map(|scope| {
-        follow_in(world, api_in(&world.client, *scope), (*scope, scopes.len()), cache, config, |_| {}, &wake)
+        follow_in(context, api_in(context.client, *scope), (*scope, scopes.len()), cache, config, |_| {}, &wake)
     }))
     .await;
 }
@@ -79,7 +100,7 @@ pub fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
 }
 
 async fn follow_in<K>(
-    world: &World,
+    context: &Context<'_>,
     api: Api<DeserializeGuard<K>>,
     (scope, watches): (Option<&str>, usize),
     cache: &Cache<K>,
@@ -89,9 +110,9 @@ async fn follow_in<K>(
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (mut events, mut failures) = (pin!(watcher::watcher(api, config.clone())), 0);
+    let (mut events, mut retries) = (pin!(watcher::watcher(api, config.clone())), Retries::new(AFTER_ERROR));
     let unseen = scope.map(|namespace| (namespace.to_owned(), K::kind(&()).into_owned()));
-    world.unseen.lock().extend(unseen.clone());
+    context.caches.unseen.lock().extend(unseen.clone());
     while let Some(event) = events.next().await {
         let (object, exists) = match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => (object, true),
@@ -101,11 +122,11 @@ async fn follow_in<K>(
                 continue;
             }
             Ok(Event::InitDone) => {
-                unseen.iter().for_each(|unseen| _ = world.unseen.lock().remove(unseen));
+                unseen.iter().for_each(|unseen| _ = context.caches.unseen.lock().remove(unseen));
                 for gone in cache.list_ends(scope, watches) {
                     wake(Change { key: Key::of(gone.meta()), before: Some(gone), after: None });
                 }
-                failures = 0;
+                retries.reset();
                 continue;
             }
             Err(error) => {
@@ -116,12 +137,11 @@ async fn follow_in<K>(
                     cache.wait_no_more_for(scope, watches);
                 }
                 warn!("cannot watch {}: {}", K::plural(&()), one_line(&error.to_string()));
-                tokio::time::sleep(Duration::from_millis(100 << failures)).await;
-                failures = (failures + 1).min(5);
+                tokio::time::sleep(retries.next_wait()).await;
                 continue;
             }
         };
-        failures = 0;
+        retries.reset();
         let (meta, key) = (object.meta().clone(), Key::of(object.meta()));
         let read = object.0.map_err(|invalid| one_line(&invalid.error)).map(|mut object| {
             object.meta_mut().managed_fields = None;
@@ -137,76 +157,83 @@ async fn follow_in<K>(
 }
 
 /// A package or a circuit has changed.
-fn wake_users(world: &World, tag: &Tag) {
+fn wake_users(context: &Context<'_>, tag: &Tag) {
     if let Tag::Circuit(key) = tag {
-        world.circuit_queue.wake(key.clone());
-        Channel::ALL.into_iter().for_each(|channel| world.notice_queue.wake(Route { circuit: key.clone(), channel }));
+        context.queues.circuit.wake(key.clone());
+        Channel::ALL
+            .into_iter()
+            .for_each(|channel| context.queues.notice.wake(Route { circuit: key.clone(), channel }));
     }
-    for service in world.services.tagged(tag) {
-        wake_service(world, &service);
-        for activation in world.activations.tagged(&Tag::Service(Key::of(&service.metadata))) {
-            world.group_queue.wake(GroupKey::of_activation(&activation));
+    for service in context.caches.services.tagged(tag) {
+        wake_service(context, &service);
+        for activation in context.caches.activations.tagged(&Tag::Service(Key::of(&service.metadata))) {
+            context.queues.group.wake(GroupKey::of_activation(&activation));
         }
     }
 }
 
-fn wake_service(world: &World, service: &PartitionedService) {
-    world.group_queue.wake(GroupKey::of_service(service));
-    for command in world.commands.tagged(&Tag::Service(Key::of(&service.metadata))) {
-        world.command_queue.wake(Key::of(&command.metadata));
+fn wake_service(context: &Context<'_>, service: &PartitionedService) {
+    context.queues.group.wake(GroupKey::of_service(service));
+    for command in context.caches.commands.tagged(&Tag::Service(Key::of(&service.metadata))) {
+        context.queues.command.wake(Key::of(&command.metadata));
     }
     if let Some(circuit) = service.circuit_name() {
-        world.circuit_queue.wake(Key::of(&service.metadata).beside(&circuit));
+        context.queues.circuit.wake(Key::of(&service.metadata).beside(&circuit));
     }
 }
 
-fn on_service(world: &World, change: &Change<PartitionedService>) {
-    world.survey_queue.wake(change.key.clone());
-    world.lag_queue.wake(change.key.clone());
-    world.invalid_queue.wake(change.key.clone());
+fn on_service(context: &Context<'_>, change: &Change<PartitionedService>) {
+    context.queues.survey.wake(change.key.clone());
+    context.queues.lag.wake(change.key.clone());
+    context.queues.invalid.wake(change.key.clone());
     for service in change.both() {
-        wake_service(world, service);
+        wake_service(context, service);
         // Others may want the same consumer group.
         for input in service.known_inputs() {
-            for rival in world.services.tagged(&Tag::Source(input.source.clone())) {
-                world.group_queue.wake(GroupKey::of_service(&rival));
+            for rival in context.caches.services.tagged(&Tag::Source(input.source.clone())) {
+                context.queues.group.wake(GroupKey::of_service(&rival));
             }
         }
     }
 }
 
-fn on_activation(world: &World, activation: &Activation) {
-    world.group_queue.wake(GroupKey::of_activation(activation));
+fn on_activation(context: &Context<'_>, activation: &Activation) {
+    context.queues.group.wake(GroupKey::of_activation(activation));
     for hosted in &activation.spec.services {
-        if let Some(service) = world.services.get(&Key::of(&activation.metadata).beside(&hosted.name)) {
-            wake_service(world, &service);
+        if let Some(service) = context.caches.services.get(&Key::of(&activation.metadata).beside(&hosted.name)) {
+            wake_service(context, &service);
         }
     }
 }
 
-fn on_command(world: &World, change: &Change<Command>) {
-    world.command_queue.wake(change.key.clone());
+fn on_command(context: &Context<'_>, change: &Change<Command>) {
+    context.queues.command.wake(change.key.clone());
     for command in
         change.both().filter(|command| matches!(command.spec.action, Action::Replay | Action::Skip | Action::Rewind))
     {
-        world.lag_queue.wake(change.key.beside(&command.spec.service));
-        world.wake_group_of(&change.key.beside(&command.spec.service));
+        context.queues.lag.wake(change.key.beside(&command.spec.service));
+        context.queues.wake_group_of(&change.key.beside(&command.spec.service), context.caches);
     }
 }
 
-fn on_pod(world: &World, key: &Key) {
-    if let Some(activation) = world.activations.get(key) {
-        world.group_queue.wake(GroupKey::of_activation(&activation));
+fn on_pod(context: &Context<'_>, key: &Key) {
+    if let Some(activation) = context.caches.activations.get(key) {
+        context.queues.group.wake(GroupKey::of_activation(&activation));
     }
 }
 
-fn on_node(world: &World, change: &Change<Node>) {
+fn on_node(context: &Context<'_>, change: &Change<Node>) {
     let facts = |node: &Arc<Node>| (node.labels().clone(), node.spec.clone(), node.status.clone());
     if change.before.as_ref().map(facts) != change.after.as_ref().map(facts) {
-        world.services.all().iter().for_each(|service| world.group_queue.wake(GroupKey::of_service(service)));
+        context
+            .caches
+            .services
+            .all()
+            .iter()
+            .for_each(|service| context.queues.group.wake(GroupKey::of_service(service)));
     }
 }
 
-fn wake_owners<K: Resource>(world: &World, change: &Change<K>) {
-    change.both().flat_map(owners).for_each(|service| world.wake_group_of(&service));
+fn wake_owners<K: Resource>(context: &Context<'_>, change: &Change<K>) {
+    change.both().flat_map(owners).for_each(|service| context.queues.wake_group_of(&service, context.caches));
 }

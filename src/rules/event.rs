@@ -46,9 +46,11 @@ pub enum BodyType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     /// Which of its reader's hub partitions it is from.
-    pub part: usize,
+    pub partition: usize,
     pub sequence: i64,
     pub offset: String,
+    /// What names it, in an input whose sequence numbers can change.
+    pub id: Option<String>,
     pub enqueued: Timestamp,
     pub partition_key: Option<String>,
     #[serde(skip)]

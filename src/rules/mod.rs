@@ -9,3 +9,6 @@ pub mod placement;
 pub mod pointer;
 pub mod properties;
 pub mod scaling;
+
+pub mod retry;
+pub mod stored;

@@ -1,6 +1,6 @@
 //! What one reader is to do. When any of it changes, the reader stops and another starts.
 
-use super::presence::Subject;
+use super::call::Subject;
 use crate::{
     api::{Checkpoints, Delivery, EventTime, Grant, HostedService, Input, Processing, Replica},
     rules::circuit::Mode,
@@ -9,8 +9,8 @@ use crate::{
 #[derive(Clone, PartialEq)]
 pub struct Job {
     /// One, or under `scope: Merged` all of a replica's.
-    pub parts: Vec<Part>,
-    /// What the handler must have opened: one for each part.
+    pub partitions: Vec<GrantedPartition>,
+    /// What the handler must have opened: one for each partition.
     pub subjects: Vec<Subject>,
     pub owner: String,
     pub checkpoints: Checkpoints,
@@ -19,12 +19,12 @@ pub struct Job {
     pub circuit: String,
     pub mode: Mode,
     /// With event time: how many hub partitions the service has, on all its workers.
-    pub crowd: usize,
+    pub partitions_in_service: usize,
 }
 
 /// One hub partition.
 #[derive(Clone, PartialEq)]
-pub struct Part {
+pub struct GrantedPartition {
     pub grant: Grant,
     pub input: Input,
     /// What the input's Secret points to.
@@ -33,17 +33,17 @@ pub struct Part {
 
 impl Job {
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.parts
+        self.partitions
             .iter()
-            .any(|ours| other.parts.iter().any(|theirs| ours.grant.hub_partition == theirs.grant.hub_partition))
+            .any(|ours| other.partitions.iter().any(|theirs| ours.grant.hub_partition == theirs.grant.hub_partition))
     }
 }
 
 pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec<Job> {
-    let part = |grant: &Grant| {
+    let partition = |grant: &Grant| {
         let name = &grant.hub_partition.input;
         let source = processing.sources.iter().find(|known| known.name == *name).map(|known| known.source.clone());
-        Some(Part {
+        Some(GrantedPartition {
             grant: grant.clone(),
             input: processing.inputs.iter().find(|input| input.name == *name)?.clone(),
             source,
@@ -52,7 +52,7 @@ pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec
     let job = |replica: &Replica, grants: &[Grant]| {
         let subject = |grant: &Grant| Subject { grant: Some(grant.clone()), partition: replica.partition.clone() };
         Some(Job {
-            parts: grants.iter().map(part).collect::<Option<_>>()?,
+            partitions: grants.iter().map(partition).collect::<Option<_>>()?,
             subjects: grants.iter().map(subject).collect(),
             owner: processing.owner.clone(),
             checkpoints: processing.checkpoints.clone(),
@@ -60,7 +60,7 @@ pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec
             event_time: processing.event_time.clone(),
             circuit: processing.circuit.name.clone(),
             mode,
-            crowd: processing
+            partitions_in_service: processing
                 .event_time
                 .iter()
                 .flat_map(|_| &processing.sources)

@@ -8,16 +8,16 @@ use std::{
 
 use serde_json::json;
 use tokio::{sync::watch, time::timeout};
-use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::{
-    board::Board,
-    handler::Handler,
-    presence::{Presence, Subject},
+    call::{Caller, Presence, Subject},
+    ports::Machine,
+    status::WorkerStatus,
+    task,
+    task::{Task, send_if_new},
 };
 use crate::{
-    adapters::protocol::Request,
     api::{Grant, HostedService, Problem, Reason, ServiceReport, Span},
     rules::delivery::Outcome,
 };
@@ -37,10 +37,10 @@ struct Standing {
 
 struct Keeper {
     service: String,
-    handler: Arc<Handler>,
+    caller: Arc<Caller>,
     wanted: watch::Sender<BTreeSet<Subject>>,
     standing: watch::Receiver<Standing>,
-    _task: AbortOnDropHandle<()>,
+    _task: Task<()>,
 }
 
 #[derive(Default)]
@@ -50,26 +50,26 @@ impl Lifecycles {
     /// A hub partition is wanted for as long as it has a reader, so its close follows its last checkpoint.
     pub fn follow<'a>(
         &mut self,
-        hosted: &[(&'a HostedService, &'a Arc<Handler>)],
-        reading: impl Iterator<Item = (&'a str, &'a Arc<Handler>, Subject)>,
-        board: &Arc<Board>,
+        hosted: &[(&'a HostedService, &'a Arc<Caller>)],
+        reading: impl Iterator<Item = (&'a str, &'a Arc<Caller>, Subject)>,
+        status: &Arc<WorkerStatus>,
+        machine: &dyn Machine,
     ) {
-        let replicas = hosted.iter().flat_map(|(service, handler)| {
+        let replicas = hosted.iter().flat_map(|(service, caller)| {
             let subject = |replica: &crate::api::Replica| Subject { grant: None, partition: replica.partition.clone() };
-            service.replicas.iter().map(move |replica| (service.name.as_str(), *handler, subject(replica)))
+            service.replicas.iter().map(move |replica| (service.name.as_str(), *caller, subject(replica)))
         });
         let mut wanted = vec![BTreeSet::new(); self.0.len()];
-        for (service, handler, subject) in replicas.chain(reading).filter(|(_, handler, _)| handler.presence.is_some())
-        {
-            let index = self.0.iter().position(|keeper| Arc::ptr_eq(&keeper.handler, handler)).unwrap_or_else(|| {
-                self.0.push(Keeper::start(service, handler, board));
+        for (service, caller, subject) in replicas.chain(reading).filter(|(_, caller, _)| caller.presence.is_some()) {
+            let index = self.0.iter().position(|keeper| Arc::ptr_eq(&keeper.caller, caller)).unwrap_or_else(|| {
+                self.0.push(Keeper::start(service, caller, status, machine));
                 wanted.push(BTreeSet::new());
                 wanted.len() - 1
             });
             wanted[index].extend([Subject { grant: None, ..subject.clone() }, subject]);
         }
         for (keeper, wanted) in self.0.iter().zip(wanted) {
-            super::send_if_new(&keeper.wanted, wanted);
+            send_if_new(&keeper.wanted, wanted);
         }
         self.0.retain(|keeper| !keeper.wanted.borrow().is_empty() || !keeper.standing.borrow().engaged.is_empty());
     }
@@ -106,33 +106,33 @@ impl Lifecycles {
 }
 
 impl Keeper {
-    fn start(service: &str, handler: &Arc<Handler>, board: &Arc<Board>) -> Self {
+    fn start(service: &str, caller: &Arc<Caller>, status: &Arc<WorkerStatus>, machine: &dyn Machine) -> Self {
         let ((wanted, follow), (publish, standing)) =
             (watch::channel(BTreeSet::new()), watch::channel(Standing::default()));
-        let (service, handler) = (service.to_owned(), handler.clone());
-        let caller = Caller { service: service.clone(), handler: handler.clone(), board: board.clone(), publish };
-        Self { service, handler, wanted, standing, _task: AbortOnDropHandle::new(tokio::spawn(caller.run(follow))) }
+        let (service, caller) = (service.to_owned(), caller.clone());
+        let announcer = Announcer { service: service.clone(), caller: caller.clone(), status: status.clone(), publish };
+        Self { service, caller, wanted, standing, _task: task::spawn(machine, announcer.run(follow)) }
     }
 }
 
-struct Caller {
+struct Announcer {
     service: String,
-    handler: Arc<Handler>,
-    board: Arc<Board>,
+    caller: Arc<Caller>,
+    status: Arc<WorkerStatus>,
     publish: watch::Sender<Standing>,
 }
 
-impl Caller {
+impl Announcer {
     fn update(&self, change: impl FnOnce(&mut Standing)) {
         let mut standing = self.publish.borrow().clone();
         change(&mut standing);
-        if super::send_if_new(&self.publish, standing) {
-            self.board.changed.notify_one();
+        if send_if_new(&self.publish, standing) {
+            self.status.changed.notify_one();
         }
     }
 
     async fn run(self, mut follow: watch::Receiver<BTreeSet<Subject>>) {
-        let Some(presence) = &self.handler.presence else { return };
+        let Some(presence) = &self.caller.presence else { return };
         loop {
             let wanted = follow.borrow_and_update().clone();
             self.close_unwanted(presence, &wanted).await;
@@ -203,7 +203,6 @@ impl Caller {
             body["hubPartition"] = json!(grant.hub_partition.id);
             body["epoch"] = json!(grant.epoch);
         }
-        let path = self.handler.endpoint.lifecycle_path.as_deref().unwrap_or_default();
-        self.handler.post(path, Request::json(&body), timeout).await
+        self.caller.handler.announce(&body, timeout).await
     }
 }

@@ -7,15 +7,17 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
 use super::{
-    board::Board,
-    handler::{Handler, Manner},
-    presence::Subject,
-    storage::dead_letter::{DeadLetter, Shelf},
+    call::{CallOptions, Caller, Subject},
+    ports::{Batch, Connector, Envelope, Ports},
+    status::WorkerStatus,
+    storage::dead_letter::DeadLetterStore,
 };
 use crate::{
-    adapters::{credentials::Credentials, protocol, protocol::Envelope},
-    api::{Grant, HostedService, LetterResult, Problem, Processing, Reason, Replay, ReplayReport},
-    rules::delivery::{Again, Outcome},
+    api::{Grant, HostedService, LetterResult, Problem, Processing, Replay, ReplayReport},
+    rules::{
+        delivery::{Again, CallError, Outcome},
+        stored::dead_letter::DeadLetter,
+    },
 };
 
 struct Running {
@@ -31,17 +33,12 @@ struct Running {
 pub struct Replays(BTreeMap<String, Running>);
 
 impl Replays {
-    pub fn follow(
-        &mut self,
-        hosted: &[(&HostedService, &Arc<Handler>)],
-        credentials: &Arc<Credentials>,
-        board: &Arc<Board>,
-    ) {
+    pub fn follow(&mut self, hosted: &[(&HostedService, &Arc<Caller>)], ports: &Ports, status: &Arc<WorkerStatus>) {
         self.0.retain(|id, Running { guard, results, .. }| {
             guard.take_if(|_| !hosted.iter().any(|(service, _)| service.replays.iter().any(|order| order.id == *id)));
             guard.is_some() || results.lock().is_none()
         });
-        for (service, handler) in hosted {
+        for (service, caller) in hosted {
             for order in &service.replays {
                 let holder = service.replicas.iter().find_map(|replica| {
                     Some((replica.grants.iter().find(|grant| grant.hub_partition == order.hub_partition)?, replica))
@@ -55,11 +52,11 @@ impl Replays {
                     order: order.clone(),
                     processing: processing.clone(),
                     subject: Subject { grant: Some(grant.clone()), partition: replica.partition.clone() },
-                    handler: Arc::clone(handler),
-                    credentials: credentials.clone(),
+                    caller: Arc::clone(caller),
+                    connector: ports.connector.clone(),
                     stop: CancellationToken::new(),
                 };
-                let (guard, results, board) = (Some(run.stop.clone().drop_guard()), Arc::default(), board.clone());
+                let (guard, results, status) = (Some(run.stop.clone().drop_guard()), Arc::default(), status.clone());
                 let running = Running {
                     guard,
                     results: Arc::clone(&results),
@@ -67,11 +64,11 @@ impl Replays {
                     grant: grant.clone(),
                 };
                 self.0.insert(order.id.clone(), running);
-                tokio::spawn(async move {
+                ports.machine.spawn(Box::pin(async move {
                     let ended = run.all().await;
                     *results.lock() = Some(ended);
-                    board.changed.notify_one();
-                });
+                    status.changed.notify_one();
+                }));
             }
         }
     }
@@ -93,12 +90,24 @@ impl Replays {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("the worker was stopping; try again")]
+    Stopping,
+    #[error("the handler is not listening")]
+    NotListening,
+    #[error("{0}")]
+    Call(CallError),
+    #[error("{}", .0.message)]
+    Store(#[from] Problem),
+}
+
 struct Run {
     order: Replay,
     processing: Processing,
     subject: Subject,
-    handler: Arc<Handler>,
-    credentials: Arc<Credentials>,
+    caller: Arc<Caller>,
+    connector: Arc<dyn Connector>,
     stop: CancellationToken,
 }
 
@@ -106,42 +115,38 @@ impl Run {
     async fn all(&self) -> Vec<LetterResult> {
         let mut results = Vec::new();
         for letter in &self.order.letters {
-            let error = self.one(letter).await.err().map(|problem| problem.message);
+            let error = self.one(letter).await.err().map(|error| error.to_string());
             info!(partition = self.order.hub_partition.id, letter, error, "replayed a dead letter");
             results.push(LetterResult { letter: letter.clone(), error });
         }
         results
     }
 
-    async fn one(&self, name: &str) -> Result<(), Problem> {
-        let (place, stopping) =
-            (&self.order.hub_partition, || Reason::Starting.because("the worker was stopping; try again"));
+    async fn one(&self, name: &str) -> Result<(), Error> {
+        let place = &self.order.hub_partition;
         let source = self.processing.sources.iter().find(|source| source.name == place.input);
-        let source = source.filter(|_| !self.stop.is_cancelled()).ok_or_else(stopping)?;
-        let store = self.credentials.store(&self.processing.checkpoints).await?;
-        let shelf = Shelf::new(&store, &source.source);
-        let letter = DeadLetter::parse(&shelf.text(&place.id, name).await?)?;
+        let source = source.filter(|_| !self.stop.is_cancelled()).ok_or(Error::Stopping)?;
+        let store = self.connector.store(&self.processing.checkpoints).await?;
+        let dead_letters = DeadLetterStore::new(&*store, &source.source);
+        let letter = DeadLetter::parse(&dead_letters.text(&place.id, name).await?)?;
         let again = Again { id: self.order.id.clone(), through: i64::MAX, until: None };
-        let envelope = Envelope::new(&letter.source(), place, Some(again));
-        let request = protocol::request(&self.handler.endpoint, &[envelope], &[letter.into_event()?]);
+        let envelopes = [Envelope::new(&letter.source(), place, Some(again))];
+        let batch = Batch { events: &[Arc::new(letter.into_event()?)], envelopes: &envelopes };
         // It may be an event that kills the handler, and no other should take the blame.
-        let manner = Manner { timeout: self.processing.delivery.timeout, alone: true, probe: false, is_suspect: false };
-        match self
-            .handler
-            .call(request, manner, std::slice::from_ref(&self.subject), &self.stop)
-            .await
-            .ok_or_else(stopping)?
-            .outcome
-        {
+        let options =
+            CallOptions { timeout: self.processing.delivery.timeout, alone: true, probe: false, is_suspect: false };
+        let end = self.caller.call(batch, options, std::slice::from_ref(&self.subject), &self.stop).await;
+        match end.ok_or(Error::Stopping)?.outcome {
             Outcome::Done => {
-                shelf.remove(&place.id, name).await.map_err(|problem| problem.within("handled, but not removed"))
+                let removed = dead_letters.remove(&place.id, name).await;
+                removed.map_err(|problem| problem.within("handled, but not removed").into())
             }
-            Outcome::NotListening => Err(Reason::HandlerNotListening.because("the handler is not listening")),
+            Outcome::NotListening => Err(Error::NotListening),
             Outcome::Rejected(error)
             | Outcome::Busy(error, _)
             | Outcome::Failed(error)
             | Outcome::TimedOut(error)
-            | Outcome::Lost(error) => Err(Reason::HandlerFailing.because(error.to_string())),
+            | Outcome::Lost(error) => Err(Error::Call(error)),
         }
     }
 }

@@ -6,19 +6,27 @@ use std::{
     time::{Duration, Instant},
 };
 
+use async_trait::async_trait;
 use azure_core_legacy::{
     RetryOptions, TransportOptions,
     error::{Error, ErrorKind},
     request_options::{IfMatchCondition, Metadata},
 };
 use azure_storage::{CloudLocation, StorageCredentials};
-use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
+use azure_storage_blobs::prelude::{
+    ClientBuilder, {self as sdk},
+};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{StorageAccess, causes, connection_string::StorageCredential};
 use crate::{
     api::{Problem, Reason, root_cause},
-    worker::storage::{Blob, Head, Page, Precondition},
+    rules::{
+        input::blob_position::Listed,
+        stored,
+        stored::{Blob, Head},
+    },
+    worker::ports::{ContainerClient, Listing, Page, Precondition, Store},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -36,30 +44,13 @@ static HTTP: LazyLock<Result<reqwest_legacy::Client, String>> = LazyLock::new(||
 
 #[derive(Clone)]
 pub struct Container {
-    client: ContainerClient,
+    client: sdk::ContainerClient,
     /// Names the container in messages.
     label: String,
     /// For refused credentials.
     remedy: &'static str,
     /// With the port, if it is not the usual one.
     pub host: String,
-}
-
-/// A blob of an input.
-#[derive(Clone, Debug)]
-pub struct Listed {
-    pub name: String,
-    pub version: String,
-    /// In Unix seconds.
-    pub modified: i64,
-    pub size: u64,
-}
-
-pub struct Listing {
-    pub blobs: Vec<Listed>,
-    pub next: Option<String>,
-    /// By the store's clock, in Unix seconds, the listing began no earlier than this.
-    pub time: i64,
 }
 
 /// An answer that callers expect, or a problem.
@@ -144,8 +135,11 @@ impl Container {
             Refusal::Changed => self.unreachable("a blob keeps changing"),
         }
     }
+}
 
-    pub async fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
+#[async_trait]
+impl Store for Container {
+    async fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
         let client = self.client.blob_client(name);
         // The SDK's download asks for a range, which an empty blob refuses: so look first.
         let read = async {
@@ -171,17 +165,17 @@ impl Container {
         }
     }
 
-    pub async fn put(
+    async fn put(
         &self,
         name: &str,
-        metadata: &crate::worker::storage::Metadata,
-        body: &[u8],
+        metadata: &stored::Metadata,
+        body: &str,
         precondition: &Precondition,
     ) -> Result<Option<String>, Problem> {
         let put = || {
             let mut headers = Metadata::new();
             metadata.iter().for_each(|(key, value)| drop(headers.insert(key.clone(), value.clone())));
-            let put = self.client.blob_client(name).put_block_blob(body.to_vec()).metadata(headers);
+            let put = self.client.blob_client(name).put_block_blob(body.to_owned()).metadata(headers);
             let put = put.content_type("application/json").if_match(match precondition {
                 Precondition::Absent => IfMatchCondition::NotMatch("*".to_owned()),
                 Precondition::Version(version) => IfMatchCondition::Match(version.clone()),
@@ -204,7 +198,7 @@ impl Container {
         }
     }
 
-    pub async fn delete(&self, name: &str) -> Result<bool, Problem> {
+    async fn delete(&self, name: &str) -> Result<bool, Problem> {
         match self.call(0, self.client.blob_client(name).delete()).await {
             Ok(_) => Ok(true),
             Err(Refusal::NoBlob | Refusal::NoContainer) => Ok(false),
@@ -212,8 +206,28 @@ impl Container {
         }
     }
 
-    /// A page of an input's blobs.
-    pub async fn scan(&self, prefix: &str, from: Option<String>) -> Result<Listing, Problem> {
+    async fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
+        let mut list = self.client.list_blobs().prefix(prefix.to_owned()).include_metadata(true);
+        if let Some(limit) = NonZeroU32::new(limit) {
+            list = list.max_results(limit);
+        }
+        if let Some(marker) = from {
+            list = list.marker(marker.to_owned());
+        }
+        match self.call(0, async { list.into_stream().next().await.transpose() }).await {
+            Ok(Some(page)) => Ok(Page {
+                blobs: page.blobs.blobs().cloned().map(head).collect(),
+                next: page.next_marker.map(|marker| marker.as_str().to_owned()),
+            }),
+            Ok(None) | Err(Refusal::NoContainer) => Ok(Page::default()),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+}
+
+#[async_trait]
+impl ContainerClient for Container {
+    async fn scan(&self, prefix: &str, from: Option<String>) -> Result<Listing, Problem> {
         let (list, asked) = (self.client.list_blobs().prefix(prefix.to_owned()).max_results(SCAN_PAGE), Instant::now());
         let list = from.into_iter().fold(list, |list, marker| list.marker(marker));
         let page = match self.call(0, async { list.into_stream().next().await.transpose() }).await {
@@ -237,8 +251,7 @@ impl Container {
         })
     }
 
-    /// The next few megabytes from `start`. `None` if the blob has changed or gone since it was listed.
-    pub async fn chunk(&self, blob: &Listed, start: u64) -> Result<Option<Vec<u8>>, Problem> {
+    async fn chunk(&self, blob: &Listed, start: u64) -> Result<Option<Vec<u8>>, Problem> {
         // A listing gives the ETag without its quotes.
         let unchanged = IfMatchCondition::Match(format!("\"{}\"", blob.version.trim_matches('"')));
         let (size, get) = (CHUNK.min(blob.size - start), self.client.blob_client(&blob.name).get());
@@ -253,24 +266,6 @@ impl Container {
             Ok(bytes) if bytes.len() as u64 == size => Ok(Some(bytes)),
             Ok(_) => Err(self.unreachable("a download was cut short")),
             Err(Refusal::Changed | Refusal::NoBlob) => Ok(None),
-            Err(refusal) => Err(self.problem(refusal)),
-        }
-    }
-
-    pub async fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
-        let mut list = self.client.list_blobs().prefix(prefix.to_owned()).include_metadata(true);
-        if let Some(limit) = NonZeroU32::new(limit) {
-            list = list.max_results(limit);
-        }
-        if let Some(marker) = from {
-            list = list.marker(marker.to_owned());
-        }
-        match self.call(0, async { list.into_stream().next().await.transpose() }).await {
-            Ok(Some(page)) => Ok(Page {
-                blobs: page.blobs.blobs().cloned().map(head).collect(),
-                next: page.next_marker.map(|marker| marker.as_str().to_owned()),
-            }),
-            Ok(None) | Err(Refusal::NoContainer) => Ok(Page::default()),
             Err(refusal) => Err(self.problem(refusal)),
         }
     }

@@ -1,16 +1,16 @@
 //! Reading a hub. The SDK's own recovery is off, because it silently reattaches at the first start position.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use async_trait::async_trait;
 use azure_core_amqp::AmqpTransport;
 use azure_messaging_eventhubs::{
     ConsumerClient, EventReceiver, OpenReceiverOptions, RetryOptions, StartLocation, StartPosition,
 };
-use futures::{Stream, StreamExt};
+use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 
 use super::{
@@ -21,7 +21,11 @@ use super::{
 };
 use crate::{
     api::{Problem, Transport},
-    rules::event::{Event, Position},
+    rules::{
+        event::{Event, Position},
+        input::hub::{HubInfo, HubPosition, PartitionInfo},
+    },
+    worker::ports::{HubClient, Link},
 };
 
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
@@ -36,24 +40,6 @@ pub(super) fn transport(access: &HubAccess) -> AmqpTransport {
         Transport::Amqp => AmqpTransport::Tcp,
         Transport::AmqpWebSockets => AmqpTransport::WebSocket,
     }
-}
-
-pub struct HubInfo {
-    pub partitions: Vec<String>,
-    pub created: Option<Timestamp>,
-}
-
-pub struct PartitionInfo {
-    /// The sequence number of the oldest event that is kept.
-    pub first: i64,
-    /// After the newest event, or the start if there has never been one.
-    pub last: Position,
-    pub is_empty: bool,
-}
-
-pub enum Start<'a> {
-    After(&'a Position),
-    At(Timestamp),
 }
 
 /// One connection. After any error, close it and make another.
@@ -89,18 +75,44 @@ impl Hub {
         Ok(Self { client, target, namespace: access.namespace.clone(), renewal: Instant::now() + lifetime })
     }
 
-    /// How long until its token is near its end, and a new connection is due.
-    pub fn time_left(&self) -> Duration {
+    /// The link is attached when its events are first awaited, so that is where a refusal shows.
+    async fn open_link(
+        &self,
+        id: &str,
+        start: HubPosition,
+        epoch: Option<i64>,
+        prefetch: u32,
+    ) -> Result<SdkLink, Problem> {
+        let (location, inclusive) = match start {
+            HubPosition::Earliest => (StartLocation::Earliest, false),
+            HubPosition::AfterOffset(offset) => (StartLocation::Offset(offset), false),
+            HubPosition::AfterSequence(sequence) => (StartLocation::SequenceNumber(sequence), false),
+            HubPosition::From(time) => (StartLocation::EnqueuedTime(time.max(Timestamp::UNIX_EPOCH).into()), true),
+        };
+        let options = OpenReceiverOptions {
+            owner_level: epoch,
+            prefetch: Some(prefetch),
+            start_position: Some(StartPosition { location, inclusive }),
+            receive_timeout: None,
+        };
+        let receiver = self.target.call(self.client.open_receiver_on_partition(id.to_owned(), Some(options))).await?;
+        Ok(SdkLink { receiver, target: self.target.clone() })
+    }
+}
+
+#[async_trait]
+impl HubClient for Hub {
+    fn time_left(&self) -> Duration {
         self.renewal.saturating_duration_since(Instant::now())
     }
 
-    pub async fn info(&self) -> Result<HubInfo, Problem> {
+    async fn info(&self) -> Result<HubInfo, Problem> {
         pace::turn(&self.namespace).await;
         let hub = self.target.call(self.client.get_eventhub_properties()).await?;
         Ok(HubInfo { partitions: hub.partition_ids, created: hub.created_on.and_then(message::timestamp) })
     }
 
-    pub async fn partition(&self, id: &str) -> Result<PartitionInfo, Problem> {
+    async fn partition(&self, id: &str) -> Result<PartitionInfo, Problem> {
         pace::turn(&self.namespace).await;
         let info = self.target.call(self.client.get_partition_properties(id)).await?;
         let last = match info.last_enqueued_sequence_number {
@@ -114,56 +126,43 @@ impl Hub {
         Ok(PartitionInfo { first: info.beginning_sequence_number, last, is_empty: info.is_empty })
     }
 
-    /// The link is attached when its events are first awaited, so that is where a refusal shows.
-    pub async fn attach(&self, id: &str, start: Start<'_>, epoch: Option<i64>, prefetch: u32) -> Result<Link, Problem> {
-        // The SDK puts the offset between quotes as it is.
-        let usable = |offset: &str| !offset.is_empty() && offset != "-1" && !offset.contains(['\'', '@']);
-        let (location, inclusive) = match start {
-            Start::After(position) if position.is_start() => (StartLocation::Earliest, false),
-            Start::After(position) if usable(&position.offset) => {
-                (StartLocation::Offset(position.offset.clone()), false)
-            }
-            Start::After(position) => (StartLocation::SequenceNumber(position.sequence), false),
-            Start::At(time) => (StartLocation::EnqueuedTime(time.max(Timestamp::UNIX_EPOCH).into()), true),
-        };
-        let options = OpenReceiverOptions {
-            owner_level: epoch,
-            prefetch: Some(prefetch),
-            start_position: Some(StartPosition { location, inclusive }),
-            receive_timeout: None,
-        };
-        let receiver = self.target.call(self.client.open_receiver_on_partition(id.to_owned(), Some(options))).await?;
-        Ok(Link { receiver, target: self.target.clone() })
+    async fn attach(
+        &self,
+        id: &str,
+        start: HubPosition,
+        epoch: Option<i64>,
+        prefetch: u32,
+    ) -> Result<Box<dyn Link>, Problem> {
+        Ok(Box::new(self.open_link(id, start, epoch, prefetch).await?))
     }
 
-    /// The first event from there, of which there must be one. Without an epoch it disturbs no reader.
-    pub async fn peek(&self, id: &str, start: Start<'_>, epoch: Option<i64>) -> Result<Event, Problem> {
-        let link = self.attach(id, start, epoch, 1).await?;
-        let first = tokio::time::timeout(DEADLINE, pin!(link.events()).next()).await.ok().flatten();
+    async fn peek(&self, id: &str, start: HubPosition, epoch: Option<i64>) -> Result<Event, Problem> {
+        let link = self.open_link(id, start, epoch, 1).await?;
+        let first = tokio::time::timeout(DEADLINE, link.events().next()).await.ok().flatten();
         // The SDK would hand the same link to the next caller.
         let _ = tokio::time::timeout(CLOSE_DEADLINE, link.receiver.close()).await;
         Ok(*first.ok_or_else(|| self.target.unreachable("an event that it has does not come"))??)
     }
 
-    pub async fn close(self) {
+    async fn close(self: Box<Self>) {
         // The hub may be gone; dropping the client then ends the connection.
         let _ = tokio::time::timeout(CLOSE_DEADLINE, self.client.close()).await;
     }
 }
 
-pub struct Link {
+struct SdkLink {
     receiver: EventReceiver,
     target: Target,
 }
 
-impl Link {
-    /// Never ends by itself, even if the hub falls silent.
-    pub fn events(&self) -> impl Stream<Item = Result<Box<Event>, Problem>> + '_ {
-        self.receiver.stream_events().map(|received| {
+impl Link for SdkLink {
+    fn events(&self) -> BoxStream<'_, Result<Box<Event>, Problem>> {
+        let events = self.receiver.stream_events().map(|received| {
             let received = received.map_err(|error| self.target.explain(&error))?;
             message::event(&received)
                 .map(Box::new)
                 .ok_or_else(|| self.target.unreachable("it sent an event that has no position"))
-        })
+        });
+        events.boxed()
     }
 }

@@ -12,9 +12,9 @@ pub mod pace;
 mod producer;
 mod target;
 
-pub use blobs::{Container, Listed};
+pub use blobs::Container;
 pub use connection_string::{HubAccess, StorageAccess};
-pub use hub::{Hub, HubInfo, PartitionInfo, Start};
+pub use hub::Hub;
 pub use identity::{Assertion, Identity};
 pub use producer::{Producer, Route};
 

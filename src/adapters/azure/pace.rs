@@ -2,59 +2,61 @@
 
 use std::{
     collections::BTreeMap,
-    sync::OnceLock,
-    time::{Duration, Instant},
+    num::NonZeroU32,
+    sync::{Arc, OnceLock},
 };
 
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 
 /// A worker asks in earnest only while its readers start.
-const EAGER: Pace = Pace { spacing: Duration::from_millis(40), burst: Duration::from_secs(1) };
+const EAGER: Quota = quota(25, 25);
 /// The operator asks all the time, and must leave room for the workers.
-const SPARING: Pace = Pace { spacing: Duration::from_millis(50), burst: Duration::from_millis(500) };
-static PACE: OnceLock<Pace> = OnceLock::new();
+const SPARING: Quota = quota(20, 10);
 
-#[derive(Clone, Copy)]
-struct Pace {
-    spacing: Duration,
-    /// This much of a quiet time's allowance can be used at once.
-    burst: Duration,
+static QUOTA: OnceLock<Quota> = OnceLock::new();
+
+/// The lock serves those who wait in the order of their coming, which the limiter does not.
+type Queue = tokio::sync::Mutex<DefaultDirectRateLimiter>;
+
+/// By namespace.
+static QUEUES: Mutex<BTreeMap<String, Arc<Queue>>> = Mutex::new(BTreeMap::new());
+
+const fn quota(each_second: u32, at_once: u32) -> Quota {
+    Quota::per_second(NonZeroU32::new(each_second).unwrap()).allow_burst(NonZeroU32::new(at_once).unwrap())
 }
-
-/// By namespace: when all the questions so far would have been asked, had they been evenly spaced.
-static PAID_UNTIL: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
 
 /// For a process that polls, before its first question.
 pub fn be_sparing() {
-    PACE.get_or_init(|| SPARING);
-}
-
-/// Returns how long the question has to wait.
-fn reserve(pace: Pace, paid_until: &mut Instant, now: Instant) -> Duration {
-    *paid_until = now.max(*paid_until) + pace.spacing;
-    paid_until.saturating_duration_since(now + pace.burst)
+    QUOTA.get_or_init(|| SPARING);
 }
 
 pub(super) async fn turn(namespace: &str) {
-    let (now, pace) = (Instant::now(), *PACE.get_or_init(|| EAGER));
-    let wait = reserve(pace, PAID_UNTIL.lock().entry(namespace.to_lowercase()).or_insert(now), now);
-    if !wait.is_zero() {
-        tokio::time::sleep(wait).await;
-    }
+    let new = || Arc::new(Queue::new(RateLimiter::direct(*QUOTA.get_or_init(|| EAGER))));
+    let queue = QUEUES.lock().entry(namespace.to_lowercase()).or_insert_with(new).clone();
+    queue.lock().await.until_ready().await;
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use governor::clock::FakeRelativeClock;
+
     use super::*;
 
     #[test]
     fn no_second_has_more_questions_than_the_pace_allows() {
-        for (pace, at_once, most) in [(EAGER, 25, 50), (SPARING, 10, 30)] {
-            let now = Instant::now();
-            let mut paid_until = now;
-            let waits: Vec<_> = (0..200).map(|_| reserve(pace, &mut paid_until, now)).collect();
-            assert_eq!(waits[at_once - 1], Duration::ZERO);
-            assert!(waits.windows(most + 1).all(|run| run[most] - run[0] >= Duration::from_secs(1)));
+        for (quota, at_once, most) in [(EAGER, 25, 50), (SPARING, 10, 30)] {
+            let limiter = RateLimiter::direct_with_clock(quota, FakeRelativeClock::default());
+            let ask = |_| {
+                let asked = (0..200).take_while(|_| limiter.check().is_ok()).count();
+                limiter.clock().advance(Duration::from_millis(1));
+                asked
+            };
+            let each_millisecond: Vec<_> = (0..3000).map(ask).collect();
+            assert_eq!(each_millisecond[0], at_once);
+            assert!(each_millisecond.windows(1000).all(|second| second.iter().sum::<usize>() <= most));
         }
     }
 }

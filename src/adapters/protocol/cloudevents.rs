@@ -7,8 +7,15 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::{Letter, Trace};
-use crate::{api::Dialect, rules::event::BodyType, worker::input};
+use super::{
+    answer::Answer,
+    format::{Enveloped, Format},
+    trace::Trace,
+};
+use crate::{
+    api::{Dialect, Endpoint},
+    rules::{delivery::Outcome, event::BodyType},
+};
 
 pub const SINGLE: &str = "application/cloudevents+json";
 const BATCH: &str = "application/cloudevents-batch+json";
@@ -64,12 +71,12 @@ impl<T: fmt::Display> Serialize for Text<T> {
     }
 }
 
-struct Id<'a>(Letter<'a>);
+struct Id<'a>(Enveloped<'a>);
 
 impl fmt::Display for Id<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (envelope, event) = self.0;
-        match input::record_id(&event.offset) {
+        match &event.id {
             Some(id) => f.write_str(id),
             // A hub that is made again starts its sequence numbers afresh; the time tells its events apart.
             None => write!(f, "{}-{}-{}", envelope.place.id, event.sequence, event.enqueued.as_millisecond()),
@@ -77,13 +84,13 @@ impl fmt::Display for Id<'_> {
     }
 }
 
-pub fn wrap<'a>(letter @ (envelope, event): Letter<'a>, dialect: &Dialect) -> CloudEvent<'a> {
+pub fn wrap<'a>(enveloped @ (envelope, event): Enveloped<'a>, dialect: &Dialect) -> CloudEvent<'a> {
     let data = (!dialect.raw_payload).then(|| serde_json::from_slice::<&RawValue>(event.text()).ok()).flatten();
     let (traceparent, tracestate) = Trace::of(event).map_or((None, None), |trace| (Some(trace.parent), trace.state));
     CloudEvent {
         specversion: "1.0",
-        id: Text(Id(letter)),
-        source: &envelope.urls[usize::from(input::record_id(&event.offset).is_some())],
+        id: Text(Id(enveloped)),
+        source: &envelope.url,
         r#type: "dev.penstock.event",
         time: event.time.unwrap_or(event.enqueued),
         originaltime: event.original_time,
@@ -107,12 +114,29 @@ pub fn wrap<'a>(letter @ (envelope, event): Letter<'a>, dialect: &Dialect) -> Cl
     }
 }
 
-/// Returns the content type.
-pub fn write(body: &mut Vec<u8>, dialect: &Dialect, letters: &[Letter<'_>]) -> serde_json::Result<&'static str> {
-    match letters {
-        [only] if !dialect.is_batched() => serde_json::to_writer(body, &wrap(*only, dialect)).map(|()| SINGLE),
-        _ => serde_json::Serializer::new(body)
-            .collect_seq(letters.iter().map(|letter| wrap(*letter, dialect)))
-            .map(|()| BATCH),
+pub struct CloudEvents;
+
+impl Format for CloudEvents {
+    fn write(
+        &self,
+        body: &mut Vec<u8>,
+        endpoint: &Endpoint,
+        events: &[Enveloped<'_>],
+    ) -> serde_json::Result<&'static str> {
+        let dialect = &endpoint.dialect;
+        match events {
+            [only] if !dialect.is_batched() => serde_json::to_writer(body, &wrap(*only, dialect)).map(|()| SINGLE),
+            _ => serde_json::Serializer::new(body)
+                .collect_seq(events.iter().map(|enveloped| wrap(*enveloped, dialect)))
+                .map(|()| BATCH),
+        }
+    }
+
+    fn reads_answers(&self) -> bool {
+        false
+    }
+
+    fn outcomes(&self, _: &Endpoint, events: usize, _: &Answer) -> Vec<Outcome> {
+        vec![Outcome::Done; events]
     }
 }

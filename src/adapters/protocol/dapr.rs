@@ -8,8 +8,15 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{Answer, Letter, cloudevents, fields};
-use crate::{api::Dialect, rules::delivery::Outcome};
+use super::{
+    answer::{Answer, fields},
+    cloudevents,
+    format::{Enveloped, Format},
+};
+use crate::{
+    api::{Dialect, Endpoint},
+    rules::delivery::Outcome,
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,13 +38,13 @@ struct Bulk<'a> {
 }
 
 /// The topic and the pub/sub component.
-fn names<'a>((envelope, _): Letter<'a>, dialect: &'a Dialect) -> (&'a str, &'a str) {
+fn names<'a>((envelope, _): Enveloped<'a>, dialect: &'a Dialect) -> (&'a str, &'a str) {
     (&envelope.source.hub, dialect.pubsub_name.as_ref().unwrap_or(&envelope.place.input))
 }
 
 /// What was published through Dapr is a CloudEvent already, and keeps its attributes.
-fn event(letter @ (envelope, event): Letter<'_>, dialect: &Dialect) -> serde_json::Result<Box<RawValue>> {
-    let (topic, pubsubname) = names(letter, dialect);
+fn event(enveloped @ (envelope, event): Enveloped<'_>, dialect: &Dialect) -> serde_json::Result<Box<RawValue>> {
+    let (topic, pubsubname) = names(enveloped, dialect);
     let own = serde_json::from_slice::<BTreeMap<String, Box<RawValue>>>(event.text()).ok();
     let is_cloud_event =
         |fields: &BTreeMap<String, _>| ["specversion", "id", "source"].iter().all(|name| fields.contains_key(*name));
@@ -51,38 +58,71 @@ fn event(letter @ (envelope, event): Letter<'_>, dialect: &Dialect) -> serde_jso
         }
         return to_raw_value(&fields);
     }
-    let mut event = cloudevents::wrap(letter, dialect);
+    let mut event = cloudevents::wrap(enveloped, dialect);
     (event.r#type, event.topic, event.pubsubname) = ("com.dapr.event.sent", Some(topic), Some(pubsubname));
     event.datacontenttype.get_or_insert("application/octet-stream");
     to_raw_value(&event)
 }
 
-/// Returns the content type.
-pub fn write(body: &mut Vec<u8>, dialect: &Dialect, letters: &[Letter<'_>]) -> serde_json::Result<&'static str> {
-    let Some(first) = letters.first().copied() else { return Ok(cloudevents::SINGLE) };
-    if !dialect.is_batched() {
-        return serde_json::to_writer(body, &event(first, dialect)?).map(|()| cloudevents::SINGLE);
+pub struct Dapr;
+
+impl Format for Dapr {
+    fn write(
+        &self,
+        body: &mut Vec<u8>,
+        endpoint: &Endpoint,
+        events: &[Enveloped<'_>],
+    ) -> serde_json::Result<&'static str> {
+        let dialect = &endpoint.dialect;
+        let Some(first) = events.first().copied() else { return Ok(cloudevents::SINGLE) };
+        if !dialect.is_batched() {
+            return serde_json::to_writer(body, &event(first, dialect)?).map(|()| cloudevents::SINGLE);
+        }
+        let entry = |(index, enveloped): (usize, &Enveloped<'_>)| {
+            let text = |(name, value): (String, Value)| {
+                (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+            };
+            Ok(Entry {
+                entry_id: index.to_string(),
+                event: event(*enveloped, dialect)?,
+                metadata: enveloped.1.properties.to_map().into_iter().map(text).collect(),
+                content_type: cloudevents::SINGLE,
+            })
+        };
+        let (topic, pubsubname) = names(first, dialect);
+        let bulk = Bulk {
+            id: format!("{}-{}-{}", first.0.place.id, first.1.sequence, events.len()),
+            r#type: "com.dapr.event.sent.bulk",
+            topic,
+            pubsubname,
+            metadata: BTreeMap::from([("pubsubName", pubsubname)]),
+            entries: events.iter().enumerate().map(entry).collect::<serde_json::Result<_>>()?,
+        };
+        serde_json::to_writer(body, &bulk).map(|()| "application/json")
     }
-    let entry = |(index, letter): (usize, &Letter<'_>)| {
-        let text =
-            |(name, value): (String, Value)| (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        Ok(Entry {
-            entry_id: index.to_string(),
-            event: event(*letter, dialect)?,
-            metadata: letter.1.properties.to_map().into_iter().map(text).collect(),
-            content_type: cloudevents::SINGLE,
-        })
-    };
-    let (topic, pubsubname) = names(first, dialect);
-    let bulk = Bulk {
-        id: format!("{}-{}-{}", first.0.place.id, first.1.sequence, letters.len()),
-        r#type: "com.dapr.event.sent.bulk",
-        topic,
-        pubsubname,
-        metadata: BTreeMap::from([("pubsubName", pubsubname)]),
-        entries: letters.iter().enumerate().map(entry).collect::<serde_json::Result<_>>()?,
-    };
-    serde_json::to_writer(body, &bulk).map(|()| "application/json")
+
+    fn reads_answers(&self) -> bool {
+        true
+    }
+
+    fn outcomes(&self, Endpoint { dialect, .. }: &Endpoint, events: usize, answer: &Answer) -> Vec<Outcome> {
+        // Like Dapr, this reads the first JSON value and nothing after it.
+        let first = serde_json::Deserializer::from_slice(answer.text()).into_iter::<Value>().next();
+        let statuses = match first {
+            Some(Ok(body)) if dialect.is_batched() => entry_statuses(&body, events),
+            Some(Ok(body @ Value::Object(_))) => vec![status(&body).unwrap_or(Status::Success)],
+            _ if dialect.is_batched() || may_mean_failure(answer.text()) => {
+                return vec![answer.not_understood(); events];
+            }
+            _ => vec![Status::Success],
+        };
+        let outcome = |status| match status {
+            Status::Success => Outcome::Done,
+            Status::Drop => Outcome::Rejected(answer.error("DROP")),
+            Status::Retry(status) => Outcome::Failed(answer.error(&status)),
+        };
+        statuses.into_iter().map(outcome).collect()
+    }
 }
 
 /// What a subscriber says of one event, from the best to the worst.
@@ -110,7 +150,7 @@ fn status(of: &Value) -> Option<Status> {
 }
 
 /// Dapr's releases differ on an entry with an empty status, so that is retried.
-fn worst_entry(body: &Value, events: usize) -> Option<Status> {
+fn entry_statuses(body: &Value, events: usize) -> Vec<Status> {
     let mut given: BTreeMap<&str, Option<Status>> = BTreeMap::new();
     for entry in fields(body, "statuses").filter_map(Value::as_array).flatten() {
         if let Some(id) = fields(entry, "entryId").find_map(Value::as_str) {
@@ -119,24 +159,7 @@ fn worst_entry(body: &Value, events: usize) -> Option<Status> {
         }
     }
     let missing = || Status::Retry("no status for an entry".to_owned());
-    (0..events).map(|index| given.remove(&*index.to_string()).flatten().unwrap_or_else(missing)).max()
-}
-
-/// For a 2xx. A batch succeeds only as a whole; otherwise it is split like any other.
-pub fn outcome(dialect: &Dialect, events: usize, answer: &Answer) -> Outcome {
-    // Like Dapr, this reads the first JSON value and nothing after it.
-    let first = serde_json::Deserializer::from_slice(answer.text()).into_iter::<Value>().next();
-    let said = match first {
-        Some(Ok(body)) if dialect.is_batched() => worst_entry(&body, events),
-        Some(Ok(body @ Value::Object(_))) => status(&body),
-        _ if dialect.is_batched() || may_mean_failure(answer.text()) => return answer.not_understood(),
-        _ => None,
-    };
-    match said {
-        None | Some(Status::Success) => Outcome::Done,
-        Some(Status::Drop) => Outcome::Rejected(answer.error("DROP")),
-        Some(Status::Retry(status)) => Outcome::Failed(answer.error(&status)),
-    }
+    (0..events).map(|index| given.remove(&*index.to_string()).flatten().unwrap_or_else(missing)).collect()
 }
 
 /// Dapr takes any body that it cannot parse for a success, and subscribers rely on that with a plain `OK`. But a broken

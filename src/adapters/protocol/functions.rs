@@ -6,7 +6,10 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Answer, Letter, fields};
+use super::{
+    answer::{Answer, fields},
+    format::{Enveloped, Format},
+};
 use crate::{api::Endpoint, rules::delivery::Outcome};
 
 /// .NET's `DateTime`, with no zone.
@@ -14,7 +17,7 @@ fn date(time: Timestamp) -> String {
     time.to_string().trim_end_matches('Z').to_owned()
 }
 
-fn facts((envelope, event): &Letter<'_>) -> [(&'static str, Value); 6] {
+fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
     let [key, offset, sequence, enqueued] = [
         ("PartitionKey", json!(event.partition_key)),
         ("Offset", json!(event.offset)),
@@ -34,47 +37,61 @@ fn facts((envelope, event): &Letter<'_>) -> [(&'static str, Value); 6] {
     ]
 }
 
-/// Returns the content type.
-pub fn write(
-    body: &mut Vec<u8>,
-    Endpoint { dialect, path, .. }: &Endpoint,
-    letters: &[Letter<'_>],
-) -> serde_json::Result<&'static str> {
-    let Some(first @ (envelope, _)) = letters.first() else { return Ok("application/json") };
-    let content = |(_, event): &Letter<'_>| match dialect.raw_payload {
-        true => json!(BASE64_STANDARD.encode(&event.body)),
-        false => json!(String::from_utf8_lossy(event.text())),
-    };
-    let mut metadata = json!({
-        "PartitionContext": {
-            "FullyQualifiedNamespace": envelope.source.namespace,
-            "EventHubName": envelope.source.hub,
-            "ConsumerGroup": envelope.source.consumer_group,
-            "PartitionId": envelope.place.id,
-        },
-        "sys": {"MethodName": path.trim_start_matches('/'), "UtcNow": Timestamp::now(), "RandGuid": uuid::Uuid::new_v4().to_string()},
-    });
-    let data = if dialect.is_batched() {
-        let all: Vec<_> = letters.iter().map(facts).collect();
-        for (index, (name, _)) in all[0].iter().enumerate() {
-            let column: Vec<_> = all.iter().map(|facts| &facts[index].1).collect();
-            metadata[format!("{name}Array")] = serde_json::to_string(&column)?.into();
-        }
-        letters.iter().map(content).collect::<Value>().to_string().into()
-    } else {
-        for (name, value) in facts(first).into_iter().filter(|(_, value)| !value.is_null()) {
-            metadata[name] =
-                if value.is_object() || name == "EnqueuedTimeUtc" { value } else { value.to_string().into() };
-        }
-        if dialect.raw_payload { content(first) } else { content(first).to_string().into() }
-    };
-    let binding = dialect.binding_name.as_deref().unwrap_or_default();
-    serde_json::to_writer(body, &json!({"Data": {binding: data}, "Metadata": metadata})).map(|()| "application/json")
+pub struct Functions;
+
+impl Format for Functions {
+    fn write(
+        &self,
+        body: &mut Vec<u8>,
+        endpoint: &Endpoint,
+        events: &[Enveloped<'_>],
+    ) -> serde_json::Result<&'static str> {
+        let Endpoint { dialect, path, .. } = endpoint;
+        let Some(first @ (envelope, _)) = events.first() else { return Ok("application/json") };
+        let content = |(_, event): &Enveloped<'_>| match dialect.raw_payload {
+            true => json!(BASE64_STANDARD.encode(&event.body)),
+            false => json!(String::from_utf8_lossy(event.text())),
+        };
+        let mut metadata = json!({
+            "PartitionContext": {
+                "FullyQualifiedNamespace": envelope.source.namespace,
+                "EventHubName": envelope.source.hub,
+                "ConsumerGroup": envelope.source.consumer_group,
+                "PartitionId": envelope.place.id,
+            },
+            "sys": {"MethodName": path.trim_start_matches('/'), "UtcNow": Timestamp::now(), "RandGuid": uuid::Uuid::new_v4().to_string()},
+        });
+        let data = if dialect.is_batched() {
+            let all: Vec<_> = events.iter().map(facts).collect();
+            for (index, (name, _)) in all[0].iter().enumerate() {
+                let column: Vec<_> = all.iter().map(|facts| &facts[index].1).collect();
+                metadata[format!("{name}Array")] = serde_json::to_string(&column)?.into();
+            }
+            events.iter().map(content).collect::<Value>().to_string().into()
+        } else {
+            for (name, value) in facts(first).into_iter().filter(|(_, value)| !value.is_null()) {
+                metadata[name] =
+                    if value.is_object() || name == "EnqueuedTimeUtc" { value } else { value.to_string().into() };
+            }
+            if dialect.raw_payload { content(first) } else { content(first).to_string().into() }
+        };
+        let binding = dialect.binding_name.as_deref().unwrap_or_default();
+        serde_json::to_writer(body, &json!({"Data": {binding: data}, "Metadata": metadata}))
+            .map(|()| "application/json")
+    }
+
+    fn reads_answers(&self) -> bool {
+        true
+    }
+
+    fn outcomes(&self, _: &Endpoint, events: usize, answer: &Answer) -> Vec<Outcome> {
+        vec![outcome(answer); events]
+    }
 }
 
-/// For a 2xx. The host fails a call whose body is not its result object. Output bindings would be lost in silence, so an
+/// The host fails a call whose body is not its result object. Output bindings would be lost in silence, so an
 /// answer that has any holds delivery up.
-pub fn outcome(answer: &Answer) -> Outcome {
+fn outcome(answer: &Answer) -> Outcome {
     let is_result = |body: &Value| {
         body.is_object() && fields(body, "Outputs").all(Value::is_object) && fields(body, "Logs").all(Value::is_array)
     };

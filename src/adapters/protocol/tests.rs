@@ -1,6 +1,11 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::{
+    api::HubPartition,
+    rules::{delivery::Again, stored::Source},
+    worker::ports::Envelope,
+};
 
 const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 
@@ -12,10 +17,11 @@ fn endpoint(mut dialect: Value) -> Endpoint {
 }
 
 fn call(dialect: Value, events: &[Event]) -> Request {
-    let source = Source { namespace: "Shop.example".into(), hub: "orders".into(), consumer_group: "g".into() };
+    let source = Source::hub("Shop.example", "orders", "g");
     let again = Again { id: "r".into(), through: -1, until: None };
     let envelope = Envelope::new(&source, &HubPartition { input: "in".into(), id: "3".into() }, Some(again));
-    request(&endpoint(dialect), &[envelope], events)
+    let events: Vec<_> = events.iter().cloned().map(Into::into).collect();
+    request(&endpoint(dialect), Batch { events: &events, envelopes: &[envelope] })
 }
 
 fn body(dialect: Value, events: &[Event]) -> Value {
@@ -36,7 +42,9 @@ fn order() -> Event {
 
 fn verdict(dialect: Value, events: usize, status: u16, body: &str) -> String {
     let answer = Answer { status, body: body.into(), cut_short: body.ends_with("..."), retry_after: None };
-    format!("{:?}", outcome(&endpoint(dialect), events, &answer)).split('(').next().unwrap().to_owned()
+    let each = outcomes(&endpoint(dialect), events, &answer);
+    assert_eq!(each.len(), events);
+    format!("{:?}", Outcome::of_batch(each)).split('(').next().unwrap().to_owned()
 }
 
 #[test]

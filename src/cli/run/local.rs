@@ -12,13 +12,13 @@ use tracing::{info, warn};
 pub use super::stand_ins::StandIns;
 use super::{process, skip};
 use crate::{
-    adapters::credentials::Credentials,
+    adapters::{credentials::Credentials, system::Worker},
     api::{
         CircuitSpec, CircuitStatus, CircuitView, Endpoint, Grant, HostedService, InputStatus, PartitionedService,
         Problem, Reason, RecoveryMode, Report, manifests::Manifests,
     },
     rules::placement,
-    worker::{Assignment, Supervisor, inspect::inspect},
+    worker::{Assignment, inspect::inspect},
 };
 
 /// Checkpoints name this in place of a namespace, so that a run on a laptop cannot take over from a cluster.
@@ -86,8 +86,8 @@ pub async fn run(
             info!("stopping: finishing the calls under way, then checkpointing");
             ended.map_or(Ok(()), |(error, ..)| Err(error))
         };
-        let supervisor = Supervisor::new(credentials.clone(), true, metrics);
-        let ((), result) = tokio::join!(supervisor.run(assignments, reports, stop.clone()), stopping);
+        let worker = Worker { connector: credentials.clone(), alone: true, metrics };
+        let ((), result) = tokio::join!(worker.run(assignments, reports, stop.clone()), stopping);
         drained.cancel();
         result
     };

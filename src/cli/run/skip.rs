@@ -6,12 +6,12 @@ use tracing::{info, warn};
 use crate::{
     adapters::credentials::Credentials,
     api::{PartitionedService, Problem},
+    rules::stored::checkpoint::Claim,
     worker::{
-        input::Upstream,
         inspect::inspect,
-        storage::{
-            checkpoint,
-            checkpoint::{Claim, Holder},
+        ports::Connector,
+        storage::checkpoint::{
+            CheckpointWriter, {self},
         },
     },
 };
@@ -21,15 +21,16 @@ pub async fn until_success(service: &PartitionedService, credentials: &Credentia
     let (store, mut held_up) = (credentials.store(checkpoints).await?, 0);
     for input in &service.spec.inputs {
         let (status, highest) = inspect(credentials, &owner, input, checkpoints).await?;
-        let (upstream, source) = Upstream::connect(credentials, input).await?;
-        upstream.close().await;
+        let connection = credentials.input(input).await?;
+        let source = connection.source().clone();
+        connection.close().await;
         let claim =
             Claim { owner: owner.clone(), epoch: highest.saturating_add(1).max(Timestamp::now().as_millisecond()) };
         for id in &status.hub_partitions {
-            let found = checkpoint::get(&store, &status.source, id).await?;
+            let found = checkpoint::get(&*store, &status.source, id).await?;
             let Some(head) = found.and_then(|found| found.notes.failing_head()) else { continue };
-            let holder = Holder::new(source.clone(), id, claim.clone());
-            if checkpoint::skip_until_success(&store, holder, checkpoints.take_over_from.as_deref(), head).await? {
+            let writer = CheckpointWriter::new(source.clone(), id, claim.clone());
+            if checkpoint::skip_until_success(&*store, writer, checkpoints.take_over_from.as_deref(), head).await? {
                 warn!(input = input.name, partition = id, "dead-lettering events from {head} on, until one succeeds");
                 held_up += 1;
             }

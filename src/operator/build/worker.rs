@@ -10,7 +10,7 @@ use super::pod::{NON_ROOT_USER, container_security, literal};
 use crate::{
     adapters::credentials::TOKEN_FILE,
     api::{Activation, ActivationSpec, FEDERATION_AUDIENCE, ServicePackageSpec, WORKER_CONTAINER, WORKER_PORT},
-    operator::Worker,
+    operator::settings::Worker,
 };
 
 const ACCESS_VOLUME: &str = "penstock-api-access";

@@ -1,21 +1,18 @@
 //! Moving checkpoints.
 
-use super::{Error, Target};
+use super::{error::Error, read::Target};
 use crate::{
     api::{CommandSpec, Move, Problem, Reason, StartAt},
     rules::{
         delivery::{Again, Notes},
         event::Position,
         input::hub,
+        stored::checkpoint::{Checkpoint, Claim},
     },
     worker::{
-        input::{
-            Upstream,
-            seek::{Found, Goal, seek},
-        },
-        storage::{
-            Source, Store, checkpoint,
-            checkpoint::{Checkpoint, Claim, Holder},
+        ports::{Connector, Found, Goal, Input, Store},
+        storage::checkpoint::{
+            CheckpointWriter, {self},
         },
     },
 };
@@ -32,7 +29,7 @@ pub fn goal(spec: &CommandSpec) -> Result<Goal, Error> {
 
 pub struct Rewind<'a> {
     pub target: &'a Target<'a>,
-    pub store: &'a Store,
+    pub store: &'a dyn Store,
     pub goal: Goal,
     pub replay_id: String,
     /// A dry run has none.
@@ -43,18 +40,19 @@ impl Rewind<'_> {
     pub async fn one(&self, id: &str) -> Move {
         let mut done = Move { hub_partition: id.to_owned(), ..Move::default() };
         let result = async {
-            let (upstream, source) = Upstream::connect(&self.target.credentials, self.target.input).await?;
-            let result = self.carry_out(&upstream, &source, &mut done).await;
-            upstream.close().await;
+            let connection = self.target.credentials.input(self.target.input).await?;
+            let result = self.carry_out(&*connection, &mut done).await;
+            connection.close().await;
             result
         };
         done.error = result.await.err().map(|problem| problem.message);
         done
     }
 
-    async fn carry_out(&self, upstream: &Upstream, source: &Source, done: &mut Move) -> Result<(), Problem> {
+    async fn carry_out(&self, connection: &dyn Input, done: &mut Move) -> Result<(), Problem> {
         let (id, Target { input, checkpoints, service, .. }) = (done.hub_partition.as_str(), self.target);
-        let (old, created) = (checkpoint::find(self.store, source, id).await?, upstream.info().await?.created);
+        let source = connection.source();
+        let (old, created) = (checkpoint::find(self.store, source, id).await?, connection.info().await?.created);
         let is_ours = |position: &Position| !hub::is_from_another_hub(position, created);
         let old = old.filter(|old| old.position.as_ref().is_some_and(is_ours));
         let from = old.as_ref().and_then(|old| old.position.as_ref()).filter(|_| input.event_hub.is_some());
@@ -62,22 +60,22 @@ impl Rewind<'_> {
         let is_again = old.as_ref().and_then(|old| old.claim.as_ref()).is_some_and(|it| Some(it.epoch) == self.epoch);
         done.from = from.filter(|_| !is_again).map(|position| position.sequence.saturating_add(1));
 
-        let found = seek(upstream, id, self.goal, input.start_at, self.epoch).await;
+        let found = connection.seek(id, self.goal, input.start_at, self.epoch).await;
         let Some(epoch) = self.epoch else {
             done.to = match found {
                 Err(problem) if problem.reason == Reason::Fenced => {
-                    self.seek_aside(id).await.ok().and_then(|(_, next)| next)
+                    self.seek_aside(id).await.ok().and_then(|found| found.next)
                 }
-                found => found?.1,
+                found => found?.next,
             };
             return Ok(());
         };
-        let (position, next) = found?;
+        let Found { position, next } = found?;
         // Claiming it as a reader would keeps a worker that has not let go from undoing this.
-        let mut holder = Holder::new(source.clone(), id, Claim { owner: service.owner(), epoch });
-        holder.claim(self.store, checkpoints.take_over_from.as_deref(), Ok(position.clone())).await?;
+        let mut writer = CheckpointWriter::new(source.clone(), id, Claim { owner: service.owner(), epoch });
+        writer.claim(self.store, checkpoints.take_over_from.as_deref(), Ok(position.clone())).await?;
         let notes = Notes { rewound: old.and_then(|old| self.again(old)), ..Notes::default() };
-        holder.write(self.store, &position, &notes.after(position.sequence)).await?;
+        writer.write(self.store, &position, &notes.after(position.sequence)).await?;
         done.to = next;
         Ok(())
     }
@@ -86,9 +84,9 @@ impl Rewind<'_> {
     async fn seek_aside(&self, id: &str) -> Result<Found, Problem> {
         let mut input = self.target.input.clone();
         input.event_hub.iter_mut().for_each(|hub| hub.consumer_group = "$Default".to_owned());
-        let (upstream, _) = Upstream::connect(&self.target.credentials, &input).await?;
-        let found = seek(&upstream, id, self.goal, input.start_at, None).await;
-        upstream.close().await;
+        let connection = self.target.credentials.input(&input).await?;
+        let found = connection.seek(id, self.goal, input.start_at, None).await;
+        connection.close().await;
         found
     }
 

@@ -6,12 +6,13 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
 use super::{
+    context::Context,
     observe::Seen,
     plan,
     plan::{Draft, Plan},
-    read::Group,
     refusal::Refusals,
     resolve::Member,
+    snapshot::Group,
 };
 use crate::{
     adapters::kubernetes::Error,
@@ -20,18 +21,18 @@ use crate::{
         build,
         build::{access, budget, network, pod},
         shared::{
-            events,
             events::News,
             key::{Key, Tag},
+            writer::Writer,
         },
-        world::World,
     },
 };
 
-pub async fn apply(world: &World, group: &Group, plan: &Plan<'_>) -> Result<Refusals, Error> {
-    let (mut refusals, activations) = (Refusals::default(), world.writer(&world.activations));
+pub async fn apply(context: &Context<'_>, group: &Group, plan: &Plan<'_>) -> Result<Refusals, Error> {
+    let (mut refusals, activations) =
+        (Refusals::default(), Writer::new(context.client, &context.sources.caches.activations));
     for (service, epoch) in &plan.epochs {
-        if let Some(survey) = world.surveys.lock().get_mut(&Key::new(&group.key.namespace, service)) {
+        if let Some(survey) = context.sources.surveys.lock().get_mut(&Key::new(&group.key.namespace, service)) {
             survey.highest_epoch = survey.highest_epoch.max(*epoch);
         }
     }
@@ -44,7 +45,7 @@ pub async fn apply(world: &World, group: &Group, plan: &Plan<'_>) -> Result<Refu
     let updated: Vec<Activation> = plan.drafts.iter().map(|draft| updated(group, draft)).collect();
     let all: Vec<&Activation> = updated.iter().chain(created.iter().map(AsRef::as_ref)).collect();
     // Workers get the right to read a Secret before they are told to.
-    companions(world, group, &all, &mut refusals).await?;
+    companions(context, group, &all, &mut refusals).await?;
 
     // If one of these fails the pass ends, because the others count on it. Those that let go come first.
     let mut changes: Vec<_> =
@@ -56,14 +57,16 @@ pub async fn apply(world: &World, group: &Group, plan: &Plan<'_>) -> Result<Refu
         }
     }
     for (command, epoch) in &plan.held {
-        world.writer(&world.commands).patch_status(command, json!({"epoch": epoch})).await?;
+        Writer::new(context.client, &context.sources.caches.commands)
+            .patch_status(command, json!({"epoch": epoch}))
+            .await?;
     }
 
     for (draft, activation) in plan.drafts.iter().zip(&updated) {
-        tend(world, group, draft, activation, &mut refusals).await?;
+        tend(context, group, draft, activation, &mut refusals).await?;
     }
     for activation in &created {
-        start_pod(world, group, activation, &mut refusals).await?;
+        start_pod(context, group, activation, &mut refusals).await?;
     }
     Ok(refusals)
 }
@@ -75,36 +78,36 @@ fn updated(group: &Group, draft: &Draft<'_>) -> Activation {
 }
 
 async fn start_pod(
-    world: &World,
+    context: &Context<'_>,
     group: &Group,
     activation: &Activation,
     refusals: &mut Refusals,
 ) -> Result<(), Error> {
     let Some(package) = &group.package else { return Ok(()) };
-    let pod = pod::pod(activation, &package.spec, &world.settings.worker);
-    refusals.note(world.writer(&world.pods).create(&pod).await).map(drop)
+    let pod = pod::pod(activation, &package.spec, context.sources.worker);
+    refusals.note(Writer::new(context.client, &context.sources.caches.pods).create(&pod).await).map(drop)
 }
 
 /// Brings one activation's pod and status into line with its spec.
 async fn tend(
-    world: &World,
+    context: &Context<'_>,
     group: &Group,
     draft: &Draft<'_>,
     activation: &Activation,
     refusals: &mut Refusals,
 ) -> Result<(), Error> {
-    let (seen, pods) = (draft.seen, world.writer(&world.pods));
+    let (seen, pods) = (draft.seen, Writer::new(context.client, &context.sources.caches.pods));
     if draft.is_spent() {
-        return world.writer(&world.activations).delete(activation, None).await;
+        return Writer::new(context.client, &context.sources.caches.activations).delete(activation, None).await;
     }
     match &seen.pod {
         None if draft.spec.retiring => {}
-        None => start_pod(world, group, activation, refusals).await?,
+        None => start_pod(context, group, activation, refusals).await?,
         Some(live) if draft.spec.retiring => {
             if live.metadata.deletion_timestamp.is_none() {
                 let grace = seen.activation.spec.grace().as_secs() as u32;
                 if refusals.note(pods.delete(live, Some(grace)).await)? {
-                    announce_fault(world, group, seen).await;
+                    announce_fault(context, group, seen).await;
                 }
             }
         }
@@ -124,35 +127,34 @@ async fn tend(
     let replicas: usize = draft.spec.services.iter().map(|service| service.replicas.len()).sum();
     let (health, status) = (seen.health_word(), activation.status.as_ref());
     if status.is_none_or(|status| status.health != health || status.replicas != Some(replicas as u32)) {
-        world
-            .writer(&world.activations)
+        Writer::new(context.client, &context.sources.caches.activations)
             .patch_status(activation, json!({"health": health, "replicas": replicas}))
             .await?;
     }
     Ok(())
 }
 
-async fn announce_fault(world: &World, group: &Group, seen: &Seen) {
+async fn announce_fault(context: &Context<'_>, group: &Group, seen: &Seen) {
     let Some(fault) = seen.fault else { return };
     let news =
         News { warning: true, reason: "PodReplaced".to_owned(), note: format!("replacing pod {}: {fault}", seen.name) };
     for member in group.members.iter().filter(|member| seen.activation.spec.service(&member.name).is_some()) {
-        events::tell(world, member.service.object_ref(&()), &news).await;
+        context.events.tell(member.service.object_ref(&()), &news).await;
     }
 }
 
 async fn companions(
-    world: &World,
+    context: &Context<'_>,
     group: &Group,
     activations: &[&Activation],
     refusals: &mut Refusals,
 ) -> Result<(), Error> {
     let key = group.key.shared_name();
     if group.members.is_empty() && activations.is_empty() {
-        world.writer(&world.bindings).ensure_absent(&key).await?;
-        world.writer(&world.roles).ensure_absent(&key).await?;
-        world.writer(&world.accounts).ensure_absent(&key).await?;
-        return world.writer(&world.budgets).ensure_absent(&key).await;
+        Writer::new(context.client, &context.sources.caches.bindings).ensure_absent(&key).await?;
+        Writer::new(context.client, &context.sources.caches.roles).ensure_absent(&key).await?;
+        Writer::new(context.client, &context.sources.caches.accounts).ensure_absent(&key).await?;
+        return Writer::new(context.client, &context.sources.caches.budgets).ensure_absent(&key).await;
     }
     let Some(package) = group.package.as_ref().filter(|_| !group.members.is_empty()) else { return Ok(()) };
     let metadata = build::metadata(&key, &group.members.iter().map(|member| &member.service).collect::<Vec<_>>());
@@ -160,17 +162,29 @@ async fn companions(
     let in_use = group.seen.iter().filter_map(|seen| seen.pod.as_ref()?.spec.as_ref()?.service_account_name.clone());
     let accounts: BTreeSet<_> = in_use.chain([group.key.account_name(Some(&package.spec))]).collect();
     if accounts.contains(&key.name) {
-        refusals.note(world.writer(&world.accounts).ensure(&access::account(metadata.clone())).await)?;
+        refusals.note(
+            Writer::new(context.client, &context.sources.caches.accounts)
+                .ensure(&access::account(metadata.clone()))
+                .await,
+        )?;
     }
     // A Role of that name which someone else made must not be bound to the workers.
-    if refusals.note(world.writer(&world.roles).ensure(&access::role(metadata.clone(), activations)).await)? {
-        refusals.note(world.writer(&world.bindings).ensure(&access::binding(metadata.clone(), accounts)).await)?;
+    if refusals.note(
+        Writer::new(context.client, &context.sources.caches.roles)
+            .ensure(&access::role(metadata.clone(), activations))
+            .await,
+    )? {
+        refusals.note(
+            Writer::new(context.client, &context.sources.caches.bindings)
+                .ensure(&access::binding(metadata.clone(), accounts))
+                .await,
+        )?;
     }
 
     let live = |mode| activations.iter().filter(|host| !host.spec.retiring && host.spec.mode() == mode).count();
     let pods =
         live(ActivationMode::ExclusiveProcess) + live(ActivationMode::SharedProcess).min(group.nodes.eligible.len());
-    let budgets = world.writer(&world.budgets);
+    let budgets = Writer::new(context.client, &context.sources.caches.budgets);
     match budget::budget(metadata, &group.key, pods) {
         Some(budget) => refusals.note(budgets.ensure(&budget).await)?,
         None => refusals.note(budgets.ensure_absent(&key).await)?,
@@ -178,18 +192,19 @@ async fn companions(
     Ok(())
 }
 
-pub async fn addresses(world: &World, group: &Group, member: &Member) -> Result<Refusals, Error> {
+pub async fn addresses(context: &Context<'_>, group: &Group, member: &Member) -> Result<Refusals, Error> {
     let mut refusals = Refusals::default();
     if let (Some(package), Ok(resolved)) = (&group.package, &member.resolved) {
         let wanted = network::addresses(&member.service, &package.spec, resolved.endpoint.as_ref());
         let names: BTreeSet<_> = wanted.iter().map(ResourceExt::name_any).collect();
-        for live in world.addresses.tagged(&Tag::Service(Key::of(&member.service.metadata))) {
+        for live in context.sources.caches.addresses.tagged(&Tag::Service(Key::of(&member.service.metadata))) {
             if !names.contains(&live.name_any()) {
-                refusals.note(world.writer(&world.addresses).delete(&live, None).await)?;
+                refusals
+                    .note(Writer::new(context.client, &context.sources.caches.addresses).delete(&live, None).await)?;
             }
         }
         for address in &wanted {
-            refusals.note(world.writer(&world.addresses).ensure(address).await)?;
+            refusals.note(Writer::new(context.client, &context.sources.caches.addresses).ensure(address).await)?;
         }
     }
     Ok(refusals)

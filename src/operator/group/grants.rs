@@ -11,18 +11,21 @@ use std::{
 use kube::ResourceExt;
 
 use super::{
-    Timers,
     plan::{Draft, Plan},
-    read::Group,
     resolve::Member,
+    snapshot::Group,
+    timers::Timers,
 };
 use crate::{
     api::{Action, ActivationSpec, Grant, HubPartition, Release, Replay},
     rules::placement::{deal, range},
 };
 
-/// The index of a draft, and the partition of the replica there.
-type Seat = (usize, String);
+struct ReplicaId {
+    /// The index of its activation in the plan.
+    draft: usize,
+    partition: String,
+}
 
 pub fn regrant(group: &Group, plan: &mut Plan<'_>, timers: &mut Timers) {
     for Draft { seen, spec } in &mut plan.drafts {
@@ -35,7 +38,9 @@ pub fn regrant(group: &Group, plan: &mut Plan<'_>, timers: &mut Timers) {
         for old in &seen.activation.spec.services {
             for grant in old.grants() {
                 match targets.get(&old.name).and_then(|targets| targets.get(&grant.hub_partition)) {
-                    Some((target, partition)) if *target == index => give(spec, &old.name, partition, grant.clone()),
+                    Some(ReplicaId { draft, partition }) if *draft == index => {
+                        give(spec, &old.name, partition, grant.clone())
+                    }
                     _ if seen.silent => {}
                     _ => {
                         let deadline = timers.now + seen.activation.spec.grace();
@@ -59,7 +64,7 @@ fn holdings<'a>(spec: &'a ActivationSpec, service: &'a str) -> impl Iterator<Ite
     spec.service(service).into_iter().flat_map(|hosted| hosted.grants()).chain(releasing.map(|release| &release.grant))
 }
 
-fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, Seat> {
+fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, ReplicaId> {
     let name = &member.name;
     let mut granted = Vec::new();
     let mut replicas: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
@@ -85,10 +90,14 @@ fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, Seat
         let stays = |index: &&usize| here.contains(index) && (hands.is_empty() || drafts[**index].seen.tolerated);
         let (staying, loose): (Vec<_>, Vec<_>) =
             dealt.into_iter().partition(|item| held.get(item).filter(stays).is_some());
-        let seats: Vec<_> =
+        let readers: Vec<_> =
             staying.into_iter().map(|item| (item.clone(), held[&item])).chain(deal(&loose, &hands, &held)).collect();
-        let followers = followers.into_iter().filter_map(|item| Some((item, seats.first()?.1)));
-        targets.extend(followers.chain(seats.clone()).map(|(item, index)| (item, (index, partition.name.clone()))));
+        let followers = followers.into_iter().filter_map(|item| Some((item, readers.first()?.1)));
+        targets.extend(
+            followers
+                .chain(readers.clone())
+                .map(|(item, draft)| (item, ReplicaId { draft, partition: partition.name.clone() })),
+        );
     }
     for place in member.commands.iter().flat_map(|command| command.holds(&member.inputs.known)) {
         targets.remove(&place);
@@ -105,7 +114,7 @@ fn give(spec: &mut ActivationSpec, service: &str, partition: &str, grant: Grant)
     }
 }
 
-fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, Seat>, plan: &mut Plan<'_>, timers: &Timers) {
+fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, ReplicaId>, plan: &mut Plan<'_>, timers: &Timers) {
     let (name, elsewhere) = (&member.name, member.elsewhere.iter().map(|activation| &activation.spec));
     let after = plan.drafts.iter().map(|draft| &draft.spec).chain(elsewhere.clone());
     let mut taken: BTreeSet<_> = after.flat_map(|spec| holdings(spec, name)).map(|g| g.hub_partition.clone()).collect();
@@ -124,8 +133,8 @@ fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, Seat>, plan:
     let epoch = epochs.fold(member.highest_epoch, i64::max).saturating_add(1).max(timers.now.as_millisecond());
     taken.extend(lent.flat_map(|(places, _)| places));
 
-    for (place, (index, partition)) in targets.iter().filter(|(place, _)| !taken.contains(place)) {
-        give(&mut plan.drafts[*index].spec, name, partition, Grant { hub_partition: place.clone(), epoch });
+    for (place, ReplicaId { draft, partition }) in targets.iter().filter(|(place, _)| !taken.contains(place)) {
+        give(&mut plan.drafts[*draft].spec, name, partition, Grant { hub_partition: place.clone(), epoch });
         plan.epochs.insert(name.clone(), epoch);
     }
     for (command, places) in holds.filter(|(_, places)| !places.is_empty()) {

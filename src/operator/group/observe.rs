@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{
-    Timers,
     nodes::Nodes,
     pod_view::{PodView, container_trouble, is_running},
+    timers::Timers,
 };
 use crate::{
     api::{Activation, Grant, HealthState, Problem, Reason, Release, ServiceReport, WORKER_CONTAINER, one_line},

@@ -8,7 +8,7 @@ use std::{
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::{Timers, grants, observe::Seen, read::Group};
+use super::{grants, observe::Seen, snapshot::Group, timers::Timers};
 use crate::{
     api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, names},
     operator::{build, shared::key::Key},

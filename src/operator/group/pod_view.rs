@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 
-use super::Timers;
+use super::timers::Timers;
 use crate::api::{ActivationMode, Problem, Reason, WORKER_CONTAINER, one_line};
 
 const SLOW_START: Duration = Duration::from_secs(60);

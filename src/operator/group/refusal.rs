@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::Timers;
+use super::timers::Timers;
 use crate::{
     adapters::kubernetes::Error,
     api::{Problem, Reason},
@@ -36,7 +36,7 @@ impl Refusals {
 pub struct Streaks {
     edition: Edition,
     /// By service those of its addresses, and under `None` that of all else.
-    parts: BTreeMap<Option<String>, Streak>,
+    by_subject: BTreeMap<Option<String>, Streak>,
 }
 
 /// The uid and generation of each object that a group is made from.
@@ -53,23 +53,23 @@ struct Streak {
 impl Streaks {
     /// An edit may have changed the cause, so it ends them all.
     pub fn of(self, edition: Edition) -> Self {
-        if edition == self.edition { self } else { Self { edition, parts: BTreeMap::new() } }
+        if edition == self.edition { self } else { Self { edition, by_subject: BTreeMap::new() } }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.parts.is_empty()
+        self.by_subject.is_empty()
     }
 
-    /// Adds this pass to a part's streak or ends it, and asks for the next try. Returns the problem to show.
-    pub fn note(&mut self, part: Option<String>, refusals: Refusals, timers: &mut Timers) -> Option<Problem> {
-        let (earlier, now) = (self.parts.remove(&part), timers.now);
+    /// Adds this pass to a subject's streak or ends it, and asks for the next try. Returns the problem to show.
+    pub fn note(&mut self, subject: Option<String>, refusals: Refusals, timers: &mut Timers) -> Option<Problem> {
+        let (earlier, now) = (self.by_subject.remove(&subject), timers.now);
         let problem = Reason::WriteRefused.because(format!("{}; remove the cause, and it is tried again", refusals.0?));
         let since = earlier.as_ref().map_or(now, |streak| streak.since);
         let age = |time| Duration::try_from(now.duration_since(time)).unwrap_or_default();
         timers.again_in((age(since) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT));
         // A message may differ on each try, as when it has a new object's name. Writing it starts another pass.
         let recent = earlier.filter(|streak| age(streak.noted) < SHORTEST_WAIT);
-        let streak = self.parts.entry(part).or_insert(recent.unwrap_or(Streak { problem, since, noted: now }));
+        let streak = self.by_subject.entry(subject).or_insert(recent.unwrap_or(Streak { problem, since, noted: now }));
         Some(streak.problem.clone())
     }
 }

@@ -10,8 +10,10 @@ use crate::{
         Problem, Processing, Reason, RecoveryMode, ServicePackage,
     },
     operator::survey::Survey,
-    rules::placement::{Count, Demand},
-    worker::storage::checkpoint::in_use,
+    rules::{
+        placement::{Count, Demand},
+        stored::checkpoint::in_use,
+    },
 };
 
 const MAX_REPLICAS: usize = 5000;

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     plan::{Draft, Plan},
-    read::Group,
     resolve::Member,
+    snapshot::Group,
 };
 use crate::{
     api::{ActivationMode, Conditions, EventTimeStatus, Problem, Reason, ServiceStatus, names},

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::{Value, from_value, json};
 
 use super::{
-    Timers, Turns,
     nodes::Nodes,
     observe::Seen,
-    plan,
-    read::Group,
-    resolve,
+    plan, resolve,
     resolve::{Inputs, Member},
+    snapshot::Group,
     status,
+    timers::Timers,
+    upgrade::Turns,
 };
 use crate::{
     api::{Activation, PartitionedService},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{observe::Seen, read::Group};
+use super::{observe::Seen, snapshot::Group};
 use crate::{operator::shared::key::GroupKey, rules::placement::Phase};
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::Error;
+use super::error::Error;
 
 /// Azure's and AWS's, which are not link-local.
 const METADATA: [IpAddr; 2] =

@@ -9,10 +9,14 @@ use lettre::{
     },
 };
 
-use super::{Error, Letter, destination, unreachable};
+use super::{
+    destination,
+    error::{Error, unreachable},
+    outgoing::Outgoing,
+};
 use crate::api::{CircuitState, Mail, MailTls, whole_second};
 
-fn text(Letter { world, key, notice, link, .. }: &Letter<'_>) -> String {
+fn text(Outgoing { settings, key, notice, link, .. }: &Outgoing<'_>) -> String {
     let effect = match notice.state {
         CircuitState::Open => "Its services are stopped. Their events wait in the hub.",
         CircuitState::HalfOpen => "Its services are being tried with one event at a time.",
@@ -25,8 +29,8 @@ fn text(Letter { world, key, notice, link, .. }: &Letter<'_>) -> String {
     ];
     if let Some(link) = link {
         parts.push(format!("To see the failures and the backlog, and to close the circuit:\n{link}"));
-        if world.settings.external_url.is_none() {
-            let namespace = &world.settings.namespace;
+        if settings.external_url.is_none() {
+            let namespace = &settings.namespace;
             parts.push(format!(
                 "That link needs this to be running:\n    kubectl -n {namespace} port-forward service/penstock 8080"
             ));
@@ -39,10 +43,10 @@ fn text(Letter { world, key, notice, link, .. }: &Letter<'_>) -> String {
     parts.join("\n\n") + "\n"
 }
 
-fn message(letter: &Letter<'_>, mail: &Mail) -> Result<Message, Error> {
+fn message(outgoing: &Outgoing<'_>, mail: &Mail) -> Result<Message, Error> {
     let mailbox =
         |text: &String| text.parse::<Mailbox>().map_err(|_| Error::Malformed(format!("the address {text:?}")));
-    let Letter { key, notice, circuit, .. } = letter;
+    let Outgoing { key, notice, circuit, .. } = outgoing;
     let uid = circuit.metadata.uid.as_deref().unwrap_or_default();
     let mut message = Message::builder()
         .from(mailbox(&mail.from)?)
@@ -52,11 +56,11 @@ fn message(letter: &Letter<'_>, mail: &Mail) -> Result<Message, Error> {
     for to in &mail.to {
         message = message.to(mailbox(to)?);
     }
-    message.body(text(letter)).map_err(|_| Error::Malformed("the list of recipients".to_owned()))
+    message.body(text(outgoing)).map_err(|_| Error::Malformed("the list of recipients".to_owned()))
 }
 
-pub async fn send(letter: &Letter<'_>, mail: &Mail) -> Result<(), Error> {
-    let message = message(letter, mail)?;
+pub async fn send(outgoing: &Outgoing<'_>, mail: &Mail) -> Result<(), Error> {
+    let message = message(outgoing, mail)?;
     let verified = || TlsParameters::new(mail.host.clone()).map_err(|error| unreachable(&error));
     let (tls, usual_port) = match mail.tls {
         MailTls::StartTls => (Tls::Required(verified()?), 587),
@@ -66,7 +70,7 @@ pub async fn send(letter: &Letter<'_>, mail: &Mail) -> Result<(), Error> {
     let mut credentials = None;
     if let Some(secret) = &mail.credentials_secret_ref {
         let (user, password) =
-            (letter.secret_key(&secret.name, "username"), letter.secret_key(&secret.name, "password"));
+            (outgoing.secret_key(&secret.name, "username"), outgoing.secret_key(&secret.name, "password"));
         credentials = Some(Credentials::new(user.await?, password.await?));
     }
     let mut failure = Error::Unresolved;

@@ -3,10 +3,14 @@
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
-use super::{Error, Letter, destination, unreachable};
+use super::{
+    destination,
+    error::{Error, unreachable},
+    outgoing::Outgoing,
+};
 use crate::api::Webhook;
 
-fn event(Letter { key, circuit, notice, link, .. }: &Letter<'_>) -> Value {
+fn event(Outgoing { key, circuit, notice, link, .. }: &Outgoing<'_>) -> Value {
     json!({
         "specversion": "1.0",
         "id": format!("{}-{}", circuit.metadata.uid.as_deref().unwrap_or_default(), notice.transition),
@@ -26,9 +30,9 @@ fn event(Letter { key, circuit, notice, link, .. }: &Letter<'_>) -> Value {
     })
 }
 
-pub async fn send(letter: &Letter<'_>, webhook: &Webhook) -> Result<(), Error> {
+pub async fn send(outgoing: &Outgoing<'_>, webhook: &Webhook) -> Result<(), Error> {
     let url = match &webhook.url_secret_ref {
-        Some(reference) => letter.secret_key(&reference.name, &reference.key).await?,
+        Some(reference) => outgoing.secret_key(&reference.name, &reference.key).await?,
         None => webhook.url.clone().unwrap_or_default(),
     };
     let malformed = || Error::Malformed("the URL".to_owned());
@@ -39,7 +43,7 @@ pub async fn send(letter: &Letter<'_>, webhook: &Webhook) -> Result<(), Error> {
     let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/cloudevents+json; charset=utf-8"));
     if let Some(secret) = &webhook.headers_secret_ref {
-        for (name, value) in letter.secret(&secret.name).await? {
+        for (name, value) in outgoing.secret(&secret.name).await? {
             let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
             let (name, value) =
                 header.ok_or_else(|| Error::Malformed(format!("header {name} in Secret {}", secret.name)))?;
@@ -51,7 +55,7 @@ pub async fn send(letter: &Letter<'_>, webhook: &Webhook) -> Result<(), Error> {
         .redirect(reqwest::redirect::Policy::none())
         .build()
         .map_err(|error| unreachable(&error))?;
-    let request = client.post(url.clone()).headers(headers).body(event(letter).to_string());
+    let request = client.post(url.clone()).headers(headers).body(event(outgoing).to_string());
     let status = request.send().await.map_err(|error| unreachable(&error.without_url()))?.status();
     if status.is_success() { Ok(()) } else { Err(Error::Answer(format!("HTTP {}", status.as_u16()))) }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use kube::{ResourceExt, api::ObjectMeta};
 
-use crate::api::{Activation, PartitionedService};
+use crate::api::{Activation, Channel, PartitionedService};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -69,4 +69,17 @@ pub enum Tag {
     Source(String),
     /// A namespace and the key of a label.
     Label(Key),
+}
+
+/// One way in which a circuit tells people.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub circuit: Key,
+    pub channel: Channel,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.circuit, self.channel)
+    }
 }

@@ -6,7 +6,7 @@ use base64::prelude::*;
 use hmac::{Hmac, Mac};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{Api, api::ObjectMeta};
+use kube::{Api, Client, api::ObjectMeta};
 use sha2::Sha256;
 use tokio::sync::Mutex;
 use url::Url;
@@ -14,7 +14,7 @@ use url::Url;
 use super::key::Key;
 use crate::{
     adapters::{kubernetes, kubernetes::Error},
-    operator::world::World,
+    operator::settings::Settings,
 };
 
 const SECRET: &str = "penstock-link-key";
@@ -22,17 +22,39 @@ const FORWARDED: &str = "http://localhost:8080";
 /// Deleting the Secret ends all links within this time.
 const KEY_LIFETIME: Duration = Duration::from_secs(30);
 
-/// The key, which every replica of the operator shares through a Secret that the first one makes.
-#[derive(Default)]
-pub struct LinkKey(Mutex<Option<(Vec<u8>, Instant)>>);
+pub struct Links {
+    client: Client,
+    namespace: String,
+    external_url: Option<Url>,
+    /// With the time at which it was read.
+    key: Mutex<Option<(Vec<u8>, Instant)>>,
+}
 
-impl LinkKey {
-    pub async fn get(&self, world: &World) -> Result<Vec<u8>, Error> {
-        let mut known = self.0.lock().await;
+impl Links {
+    pub fn new(client: Client, settings: &Settings) -> Self {
+        Self {
+            client,
+            namespace: settings.namespace.clone(),
+            external_url: settings.external_url.clone(),
+            key: Mutex::default(),
+        }
+    }
+
+    pub async fn link(&self, circuit: &Key, opening: i64, expires: Timestamp) -> Result<Url, Error> {
+        let token = Ticket { opening, expires: crate::api::whole_second(expires) }.sign(&self.key().await?, circuit);
+        let mut url = self.external_url.clone().unwrap_or_else(|| FORWARDED.parse().expect("it is a URL"));
+        url.set_path(&format!("{}/circuits/{circuit}", url.path().trim_end_matches('/')));
+        url.set_query(Some(&format!("ticket={token}")));
+        Ok(url)
+    }
+
+    /// Every replica of the operator shares it, through a Secret that the first one makes.
+    pub async fn key(&self) -> Result<Vec<u8>, Error> {
+        let mut known = self.key.lock().await;
         if let Some((key, _)) = known.as_ref().filter(|(_, read)| read.elapsed() < KEY_LIFETIME) {
             return Ok(key.clone());
         }
-        let api: Api<Secret> = Api::namespaced(world.client.clone(), &world.settings.namespace);
+        let api: Api<Secret> = Api::namespaced(self.client.clone(), &self.namespace);
         let secret = match kubernetes::call(format!("read Secret {SECRET}"), api.get_opt(SECRET)).await? {
             Some(secret) => secret,
             None => {
@@ -79,15 +101,6 @@ impl Ticket {
             Self { opening: opening.parse().ok()?, expires: Timestamp::from_second(expires.parse().ok()?).ok()? };
         ticket.mac(key, circuit).verify_slice(&BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?).ok().map(|()| ticket)
     }
-}
-
-pub async fn link(world: &World, circuit: &Key, opening: i64, expires: Timestamp) -> Result<Url, Error> {
-    let token =
-        Ticket { opening, expires: crate::api::whole_second(expires) }.sign(&world.link_key.get(world).await?, circuit);
-    let mut url = world.settings.external_url.clone().unwrap_or_else(|| FORWARDED.parse().expect("it is a URL"));
-    url.set_path(&format!("{}/circuits/{circuit}", url.path().trim_end_matches('/')));
-    url.set_query(Some(&format!("ticket={token}")));
-    Ok(url)
 }
 
 #[cfg(test)]

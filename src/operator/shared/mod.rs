@@ -6,3 +6,7 @@ pub mod key;
 pub mod link;
 pub mod queue;
 pub mod writer;
+
+pub mod caches;
+pub mod credentials;
+pub mod queues;

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -12,13 +12,13 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Notify;
 use tracing::{Instrument, info_span, warn};
 
-use crate::{adapters::kubernetes, worker::clock};
+use crate::{adapters::kubernetes, rules::retry::Backoff, worker::ports::clock};
 
 /// When to come back if nothing changes before.
 pub type Outcome = Result<Option<Instant>, kubernetes::Error>;
 
-const AFTER_CONFLICT: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const AFTER_CONFLICT: Backoff = Backoff::millis(50, 30_000);
+const AFTER_ERROR: Backoff = Backoff::millis(500, 30_000);
 
 struct Schedule<K> {
     due: BTreeMap<K, Instant>,
@@ -102,8 +102,8 @@ impl<K: Ord + Clone + Display> Queue<K> {
                 if !stale || earlier > 5 {
                     warn!(object = %key, "{error}");
                 }
-                let first = if stale { AFTER_CONFLICT } else { Duration::from_millis(500) };
-                Some(Instant::now() + (first * (1 << earlier.min(10))).min(LONGEST_BACKOFF))
+                let backoff = if stale { AFTER_CONFLICT } else { AFTER_ERROR };
+                Some(Instant::now() + backoff.wait(earlier))
             });
             if let Some(time) = again {
                 self.wake_at(key, time);
@@ -114,6 +114,8 @@ impl<K: Ord + Clone + Display> Queue<K> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -15,7 +15,6 @@ use super::{cache::Cache, key::Key};
 use crate::{
     adapters::{kubernetes, kubernetes::Error},
     api::names,
-    operator::world::World,
 };
 
 pub trait Kind:
@@ -33,9 +32,9 @@ pub struct Writer<'a, K> {
     cache: &'a Cache<K>,
 }
 
-impl World {
-    pub fn writer<'a, K>(&'a self, cache: &'a Cache<K>) -> Writer<'a, K> {
-        Writer { client: &self.client, cache }
+impl<'a, K> Writer<'a, K> {
+    pub fn new(client: &'a Client, cache: &'a Cache<K>) -> Self {
+        Self { client, cache }
     }
 }
 

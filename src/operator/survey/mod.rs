@@ -3,80 +3,63 @@
 //! Its own queue has only new and failing services, so that they never wait behind the routine polls of [`super::lag`],
 //! which repeat the survey too.
 
-use std::time::{Duration, Instant};
+mod plan;
 
-use kube::ResourceExt;
+use std::time::Instant;
 
-use super::{
-    shared::{key::Key, queue::Outcome},
-    world::World,
-};
+pub use plan::{Survey, Surveys};
+
+use super::shared::{caches::Caches, credentials::ServiceCredentials, key::Key, queue::Outcome, queues::Queues};
 use crate::{
-    api::{InputStatus, PartitionedService, Problem},
-    worker::inspect::inspect,
+    api::{Checkpoints, InputStatus, PartitionedService, Problem},
+    worker::{inspect::inspect, ports::Connector},
 };
 
-const INTERVAL: Duration = Duration::from_secs(60);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
-
-#[derive(Clone, Debug)]
-pub struct Survey {
-    /// The uid and generation of the service that was surveyed.
-    subject: (Option<String>, Option<i64>),
-    /// One for each input.
-    pub findings: Vec<Result<InputStatus, Problem>>,
-    /// No checkpoint has a higher epoch, and none has been granted.
-    pub highest_epoch: i64,
-    failures: u32,
-    due: Instant,
+pub struct Context<'a> {
+    pub caches: &'a Caches,
+    pub queues: &'a Queues,
+    pub credentials: &'a ServiceCredentials,
+    pub surveys: &'a Surveys,
 }
 
-impl Survey {
-    pub fn is_of(&self, service: &PartitionedService) -> bool {
-        self.subject == (service.uid(), service.metadata.generation)
-    }
-
-    fn retry(&self) -> Option<Instant> {
-        (self.failures > 0).then_some(self.due)
-    }
-}
-
-pub async fn reconcile(world: &World, key: Key) -> Outcome {
-    let service = world.services.get(&key);
+pub async fn reconcile(context: &Context<'_>, key: Key) -> Outcome {
+    let service = context.caches.services.get(&key);
     let Some((service, checkpoints)) = service.as_ref().and_then(|s| Some((s, s.spec.checkpoints.as_ref()?))) else {
-        world.surveys.lock().remove(&key);
-        world.credentials.lock().remove(&key);
+        context.surveys.lock().remove(&key);
+        context.credentials.forget(&key);
         return Ok(None);
     };
-    let last = world.surveys.lock().get(&key).filter(|last| last.is_of(service)).cloned();
-    if let Some(last) = last.as_ref().filter(|last| last.due > Instant::now()) {
+    if let Some(last) = context.surveys.lock().get(&key).filter(|last| last.is_of(service) && last.due > Instant::now())
+    {
         return Ok(last.retry());
     }
-
-    let credentials = world.credentials_of(service);
-    let (mut findings, mut highest_epoch) = (Vec::new(), 0);
-    for input in &service.spec.inputs {
-        let found = inspect(&credentials, &service.owner(), input, checkpoints).await;
-        highest_epoch = highest_epoch.max(found.as_ref().map_or(0, |(_, epoch)| *epoch));
-        findings
-            .push(found.map(|(status, _)| status).map_err(|problem| problem.within(format!("input {}", input.name))));
-    }
-
-    let failures =
-        if findings.iter().all(Result::is_ok) { 0 } else { last.as_ref().map_or(0, |last| last.failures) + 1 };
-    let wait = if failures == 0 { INTERVAL } else { Duration::from_millis(500 << failures.min(5)).min(LONGEST_RETRY) };
-    if last.is_none_or(|last| last.findings != findings) {
-        world.wake_group_of(&key);
-        world.lag_queue.wake(key.clone());
-    }
-    let (surveys, due) = (&mut *world.surveys.lock(), Instant::now() + wait);
-    let highest_epoch = surveys.get(&key).map_or(0, |last| last.highest_epoch).max(highest_epoch);
-    let survey =
-        Survey { subject: (service.uid(), service.metadata.generation), findings, highest_epoch, failures, due };
+    let inspected = read(&*context.credentials.of(service), service, checkpoints).await;
+    let survey = Survey::new(service, inspected, context.surveys.lock().get(&key), Instant::now());
     let retry = survey.retry();
-    // The other queue may have surveyed a newer spec meanwhile.
-    if world.services.get(&key).is_some_and(|current| survey.is_of(&current)) {
-        surveys.insert(key, survey);
-    }
+    apply(context, key, survey);
     Ok(retry)
+}
+
+pub async fn read(
+    connector: &dyn Connector,
+    service: &PartitionedService,
+    checkpoints: &Checkpoints,
+) -> Vec<Result<(InputStatus, i64), Problem>> {
+    let mut inspected = Vec::new();
+    for input in &service.spec.inputs {
+        let found = inspect(connector, &service.owner(), input, checkpoints).await;
+        inspected.push(found.map_err(|problem| problem.within(format!("input {}", input.name))));
+    }
+    inspected
+}
+
+/// Keeps the survey, and wakes the controllers that report what it has found.
+fn apply(context: &Context<'_>, key: Key, survey: Survey) {
+    // The other queue may have surveyed a newer spec meanwhile.
+    let Some(service) = context.caches.services.get(&key).filter(|service| survey.is_of(service)) else { return };
+    let last = context.surveys.lock().insert(key.clone(), survey.clone());
+    if !last.is_some_and(|last| last.is_of(&service) && last.findings == survey.findings) {
+        context.queues.wake_group_of(&key, context.caches);
+        context.queues.lag.wake(key);
+    }
 }

@@ -15,19 +15,24 @@ use axum::{
     routing::get,
 };
 use jiff::Timestamp;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use tokio::net::TcpListener;
 use tracing::{error, info, warn};
 
-pub use super::shared::link::{LinkKey, link};
-use super::{
-    shared::{key::Key, link::Ticket},
-    world::World,
+use super::shared::{
+    key::Key,
+    link::{Links, Ticket},
 };
 use crate::{
     adapters::kubernetes,
     api::{Circuit, CircuitAction, CircuitRequest, PartitionedService, Reason},
 };
+
+#[derive(Clone)]
+pub struct Context {
+    pub client: Client,
+    pub links: Arc<Links>,
+}
 
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
@@ -69,25 +74,25 @@ fn html(status: StatusCode, page: maud::Markup) -> Response {
     (status, headers, page.into_string()).into_response()
 }
 
-pub async fn serve(listener: TcpListener, world: Arc<World>) {
+pub async fn serve(listener: TcpListener, context: Context) {
     let routes = Router::new()
         .route("/healthz", get(async || "ok"))
         .route("/circuits/{namespace}/{name}", get(show).post(close))
-        .with_state(world);
+        .with_state(context);
     if let Err(cause) = axum::serve(listener, routes).await {
         error!("the HTTP server has ended: {cause}");
     }
 }
 
 /// The circuit, if the link is good for the opening that it is in now.
-async fn admit(world: &World, key: &Key, query: Option<&str>) -> Result<Circuit, Refusal> {
+async fn admit(context: &Context, key: &Key, query: Option<&str>) -> Result<Circuit, Refusal> {
     let mut pairs = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
     let (_, token) = pairs.find(|(name, _)| name == "ticket").ok_or(Refusal::Invalid)?;
-    let ticket = Ticket::verify(&token, &world.link_key.get(world).await?, key).ok_or(Refusal::Invalid)?;
+    let ticket = Ticket::verify(&token, &context.links.key().await?, key).ok_or(Refusal::Invalid)?;
     if ticket.expires <= Timestamp::now() {
         return Err(Refusal::Expired);
     }
-    let api: Api<Circuit> = Api::namespaced(world.client.clone(), &key.namespace);
+    let api: Api<Circuit> = Api::namespaced(context.client.clone(), &key.namespace);
     let is_current = |circuit: &Circuit| {
         let status = circuit.status.as_ref().filter(|status| status.request.is_none());
         status.and_then(|status| status.opening.as_ref()).is_some_and(|opening| opening.transition == ticket.opening)
@@ -99,14 +104,14 @@ async fn admit(world: &World, key: &Key, query: Option<&str>) -> Result<Circuit,
 }
 
 async fn show(
-    State(world): State<Arc<World>>,
+    State(context): State<Context>,
     Path((namespace, name)): Path<(String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, Refusal> {
     let key = Key { namespace, name };
-    let circuit = admit(&world, &key, query.as_deref()).await?;
+    let circuit = admit(&context, &key, query.as_deref()).await?;
     let api: Api<kube::core::DeserializeGuard<PartitionedService>> =
-        Api::namespaced(world.client.clone(), &key.namespace);
+        Api::namespaced(context.client.clone(), &key.namespace);
     let all = kubernetes::call("list services", api.list(&Default::default())).await?;
     let services =
         all.into_iter().filter_map(|service| service.0.ok()).filter(|s| s.circuit_name().as_ref() == Some(&key.name));
@@ -123,15 +128,15 @@ fn row(service: PartitionedService) -> page::Row {
 }
 
 async fn close(
-    State(world): State<Arc<World>>,
+    State(context): State<Context>,
     Path((namespace, name)): Path<(String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, Refusal> {
     const TRIES: usize = 5;
     let (key, mut tries) = (Key { namespace, name }, 0);
-    let api: Api<Circuit> = Api::namespaced(world.client.clone(), &key.namespace);
+    let api: Api<Circuit> = Api::namespaced(context.client.clone(), &key.namespace);
     loop {
-        let mut circuit = admit(&world, &key, query.as_deref()).await?;
+        let mut circuit = admit(&context, &key, query.as_deref()).await?;
         let request = CircuitRequest { action: CircuitAction::Close, note: "from the link in a notice".to_owned() };
         circuit.status.get_or_insert_default().request = Some(request);
         // The write fails if the circuit has moved on since the link was held against it.

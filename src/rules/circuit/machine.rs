@@ -5,9 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::window;
-use crate::api::{
-    CallReport, CircuitAction, CircuitReason, CircuitRequest, CircuitSpec, CircuitState, CircuitStatus, FailureCounts,
-    Opening, RecoveryMode, Span, WindowEntry, one_line,
+use crate::{
+    api::{
+        CallReport, CircuitAction, CircuitReason, CircuitRequest, CircuitSpec, CircuitState, CircuitStatus,
+        FailureCounts, Opening, RecoveryMode, Span, WindowEntry, one_line,
+    },
+    rules::retry::Backoff,
 };
 
 /// What a probe has by default, beside the time for its calls: enough to add a node and pull an image.
@@ -131,7 +134,7 @@ fn next_probe(spec: &CircuitSpec, status: &CircuitStatus) -> Option<Timestamp> {
         && status.reason != CircuitReason::OpenedByHand;
     let (first, longest) = (spec.recovery.after.get(), spec.recovery.max_after.get());
     let doublings = status.failed_probes.saturating_add(status.earlier_doublings);
-    let wait: Duration = first.saturating_mul(1 << doublings.min(30)).min(longest.max(first));
+    let wait = Backoff { first, longest: longest.max(first) }.wait(doublings);
     status.since.filter(|_| waits)?.checked_add(wait).ok()
 }
 

@@ -1,6 +1,6 @@
 //! Delivery of one hub partition, or of several that are merged: the lanes, the pending dead letters, the checkpoints.
 //!
-//! An event's `part` says which of them it is from.
+//! An event's `partition` says which of them it is from.
 
 use std::{
     collections::VecDeque,
@@ -67,7 +67,7 @@ struct Probe {
 impl Dispatcher {
     /// Resumes from a checkpoint. A probe sends one event at a time, and stops once a round has failed or `probe`
     /// events have been rejected.
-    pub fn new(rules: &Delivery, parts: Vec<Resume>, probe: Option<u32>) -> Self {
+    pub fn new(rules: &Delivery, partitions: Vec<Resume>, probe: Option<u32>) -> Self {
         let mut rules = rules.clone();
         if probe.is_some() {
             (rules.max_batch_size, rules.max_concurrency) = (1, Some(1));
@@ -79,9 +79,12 @@ impl Dispatcher {
         Self {
             batch_limit: BatchLimit::new(&rules),
             rules,
-            flakiness: parts.iter().map(|part| part.notes.flakiness).fold(Flakiness::default(), Flakiness::or),
-            skipping: parts.iter().any(|part| part.notes.skipping),
-            ledgers: parts.into_iter().map(Ledger::new).collect(),
+            flakiness: partitions
+                .iter()
+                .map(|partition| partition.notes.flakiness)
+                .fold(Flakiness::default(), Flakiness::or),
+            skipping: partitions.iter().any(|partition| partition.notes.skipping),
+            ledgers: partitions.into_iter().map(Ledger::new).collect(),
             orderer: None,
             lanes: Lanes::new(lanes),
             condemned: VecDeque::new(),
@@ -93,23 +96,23 @@ impl Dispatcher {
     }
 
     pub fn order_by(&mut self, rules: &EventTime, spill: Box<dyn Spill>) {
-        let parts = self.ledgers.iter_mut().map(|ledger| (ledger.last_read.sequence, ledger.restored.time.take()));
-        self.orderer = Some(Orderer::new(rules, parts, spill));
+        let partitions = self.ledgers.iter_mut().map(|ledger| (ledger.last_read.sequence, ledger.restored.time.take()));
+        self.orderer = Some(Orderer::new(rules, partitions, spill));
     }
 
     /// Every event that arrived before `as_of` has a sequence number up to `tail`.
-    pub fn set_tail(&mut self, part: usize, tail: i64, as_of: Timestamp, now: Instant) {
-        (self.ledgers[part].tail, self.ledgers[part].tail_as_of) = (Some(tail), Some(as_of));
-        self.reach_tail(part);
+    pub fn set_tail(&mut self, partition: usize, tail: i64, as_of: Timestamp, now: Instant) {
+        (self.ledgers[partition].tail, self.ledgers[partition].tail_as_of) = (Some(tail), Some(as_of));
+        self.reach_tail(partition);
         self.release(now);
     }
 
-    fn reach_tail(&mut self, part: usize) {
-        let ledger = &mut self.ledgers[part];
+    fn reach_tail(&mut self, partition: usize) {
+        let ledger = &mut self.ledgers[partition];
         if let Some(orderer) = self.orderer.as_mut().filter(|_| ledger.caught_up())
             && let Some(as_of) = ledger.tail_as_of.take()
         {
-            orderer.advance(part, as_of);
+            orderer.advance(partition, as_of);
             orderer.tidy();
         }
     }
@@ -151,18 +154,18 @@ impl Dispatcher {
     }
 
     /// For when it holds only suspects, no later event will come, and the hub no longer has them.
-    pub fn abandon(&mut self, part: usize) {
-        let of_part = |entry: &Entry| entry.event.part == part && !entry.ahead;
-        let given_up = self.lanes.all.iter_mut().flat_map(|lane| lane.extract(of_part));
+    pub fn abandon(&mut self, partition: usize) {
+        let of_partition = |entry: &Entry| entry.event.partition == partition && !entry.ahead;
+        let given_up = self.lanes.all.iter_mut().flat_map(|lane| lane.extract(of_partition));
         let condemned = given_up.map(|entry| (entry, Cause::Abandoned)).collect();
         self.apply(Effects { condemned, ..Effects::default() });
     }
 
-    /// For when the hub has lost what came next in that part. Returns whether any of its events are still held.
-    pub fn cut_off(&mut self, part: usize, now: Instant) -> bool {
-        self.orderer.iter_mut().for_each(|orderer| orderer.cut_off(part));
+    /// For when the hub has lost what came next in that partition. Returns whether any of its events are still held.
+    pub fn cut_off(&mut self, partition: usize, now: Instant) -> bool {
+        self.orderer.iter_mut().for_each(|orderer| orderer.cut_off(partition));
         self.release(now);
-        self.orderer.as_ref().is_some_and(|orderer| orderer.holds(part))
+        self.orderer.as_ref().is_some_and(|orderer| orderer.holds(partition))
     }
 
     /// How many events may be waiting for an outage to end. Suspects that a success has passed are not.
@@ -170,9 +173,9 @@ impl Dispatcher {
         if self.is_skipping() { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.len() }
     }
 
-    /// Whether it would take another event of that part now.
-    pub fn wants(&self, part: usize) -> bool {
-        self.has_room() && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(part))
+    /// Whether it would take another event of that partition now.
+    pub fn wants(&self, partition: usize) -> bool {
+        self.has_room() && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(partition))
     }
 
     /// No call is made while a dead letter waits, so nothing is gained by reading on.
@@ -182,11 +185,11 @@ impl Dispatcher {
 
     pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
         let mut event = event.into();
-        let ledger = &mut self.ledgers[event.part];
+        let ledger = &mut self.ledgers[event.partition];
         if event.sequence <= ledger.last_read.sequence {
             return;
         }
-        let (wanted, part) = (ledger.read(&event), event.part);
+        let (wanted, partition) = (ledger.read(&event), event.partition);
         match (event.fault.take(), &mut self.orderer) {
             (Some(fault), orderer) => {
                 orderer.iter_mut().for_each(|orderer| orderer.pass_over(&event));
@@ -203,7 +206,7 @@ impl Dispatcher {
                 }
             }
         }
-        self.reach_tail(part);
+        self.reach_tail(partition);
         self.release(now);
     }
 
@@ -224,10 +227,10 @@ impl Dispatcher {
     }
 
     fn enqueue(&mut self, event: Box<Event>, now: Instant) {
-        let ledger = &mut self.ledgers[event.part];
+        let ledger = &mut self.ledgers[event.partition];
         let key = (self.rules.ordering == Ordering::Key).then(|| event.key(ledger.key.as_ref()));
         self.place += 1;
-        let (entry, split) = (ledger.entry(event, key, self.place), ledger.restored.part.take());
+        let (entry, split) = (ledger.entry(event, key, self.place), ledger.restored.split_size.take());
         let (is_ahead, has_failed) = (entry.ahead, entry.attempts > 0);
         let is_passed = ledger.restored.done.last() > Some(entry.event.sequence);
         let index = self.lanes.push(entry, &self.rules, now);
@@ -352,7 +355,7 @@ impl Dispatcher {
     }
 
     /// The next dead letter is stored durably.
-    pub fn buried(&mut self, now: Instant) {
+    pub fn dead_letter_stored(&mut self, now: Instant) {
         if let Some(condemned) = self.condemned.pop_front() {
             self.close(&condemned.event);
         }
@@ -362,8 +365,8 @@ impl Dispatcher {
 
     /// The checkpoint may pass the event.
     fn close(&mut self, event: &Event) {
-        self.ledgers[event.part].finish(event.sequence);
-        self.orderer.iter_mut().for_each(|orderer| orderer.finished(event.part, event.sequence));
+        self.ledgers[event.partition].finish(event.sequence);
+        self.orderer.iter_mut().for_each(|orderer| orderer.finished(event.partition, event.sequence));
     }
 
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
@@ -373,7 +376,7 @@ impl Dispatcher {
         pauses.chain(rest).chain(spill).filter(|time| *time > now).min()
     }
 
-    /// The stall of the oldest event that has one, and that event's part. A crash comes first: it holds up every lane.
+    /// The stall of the oldest event that has one, and that event's partition. A crash comes first: it holds up every lane.
     pub fn stall(&self, now: Instant) -> Option<(usize, Problem)> {
         let context = self.context(now);
         let rank = |lane: &Lane| {
@@ -384,8 +387,8 @@ impl Dispatcher {
         let Some((_, lane)) = stalled.min_by_key(|(rank, _)| *rank) else {
             return Some((0, self.orderer.as_ref()?.stall()?));
         };
-        let part = lane.queue.front()?.event.part;
-        Some((part, stall::describe(lane, &context, &self.ledgers[part].remedies)?))
+        let partition = lane.queue.front()?.event.partition;
+        Some((partition, stall::describe(lane, &context, &self.ledgers[partition].remedies)?))
     }
 
     pub fn probe_end(&self) -> Option<ProbeEnd> {
@@ -397,19 +400,21 @@ impl Dispatcher {
         }
     }
 
-    pub fn checkpoint(&self, part: usize) -> (Position, Notes) {
+    pub fn checkpoint(&self, partition: usize) -> (Position, Notes) {
         let lanes = &self.lanes.all;
         let entries = lanes.iter().flat_map(|lane| lane.queue.iter().enumerate().map(|(at, entry)| (entry, at == 0)));
         let (position, mut notes) =
-            self.ledgers[part].checkpoint(entries.filter(|(entry, _)| entry.event.part == part));
+            self.ledgers[partition].checkpoint(entries.filter(|(entry, _)| entry.event.partition == partition));
         let splitting = lanes.iter().filter_map(|lane| Some((&lane.queue.front()?.event, lane.split.next_size()?)));
-        let oldest = splitting.filter(|(head, _)| head.part == part).min_by_key(|(head, _)| head.sequence);
-        notes.part = oldest.map(|(_, size)| size).or(notes.part);
-        for Condemned { event, .. } in self.condemned.iter().filter(|c| c.event.part == part && c.attempts > 0) {
+        let oldest = splitting.filter(|(head, _)| head.partition == partition).min_by_key(|(head, _)| head.sequence);
+        notes.split_size = oldest.map(|(_, size)| size).or(notes.split_size);
+        for Condemned { event, .. } in
+            self.condemned.iter().filter(|c| c.event.partition == partition && c.attempts > 0)
+        {
             notes.failed.insert(event.sequence..=event.sequence);
         }
         (notes.flakiness, notes.skipping) = (self.flakiness, self.is_skipping());
-        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(part, position.sequence));
+        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(partition, position.sequence));
         (position, notes)
     }
 }

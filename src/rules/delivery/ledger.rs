@@ -135,7 +135,7 @@ impl Ledger {
         }
         let read = (self.last_read.sequence > position.sequence)
             .then(|| (self.last_read.sequence, self.last_read.offset.clone()));
-        notes.reach = notes.reach.max(read);
+        notes.last_read = notes.last_read.max(read);
         (position, notes)
     }
 }

@@ -79,6 +79,16 @@ impl Outcome {
         }
     }
 
+    /// What a call comes to, from the outcomes of its events. A batch succeeds only as a whole, and is rejected only if
+    /// nothing worse came of it.
+    pub fn of_batch(outcomes: Vec<Self>) -> Self {
+        outcomes.into_iter().fold(Self::Done, |worst, outcome| match (&worst, &outcome) {
+            (_, Self::Done) | (Self::Rejected(_), Self::Rejected(_)) => worst,
+            (Self::Done | Self::Rejected(_), _) => outcome,
+            _ => worst,
+        })
+    }
+
     /// Whether the call succeeded. Being told to wait is neither success nor failure.
     pub fn verdict(&self) -> Option<bool> {
         match self {
@@ -116,7 +126,7 @@ impl From<Outcome> for CallEnd {
 /// An event that counts towards the circuit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
-    pub part: usize,
+    pub partition: usize,
     pub sequence: i64,
     pub error: CallError,
 }

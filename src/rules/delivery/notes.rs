@@ -48,11 +48,11 @@ pub struct Notes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u32>,
     /// How many events to send with it, while a failing batch is being split.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub part: Option<usize>,
+    #[serde(rename = "part", skip_serializing_if = "Option::is_none")]
+    pub split_size: Option<usize>,
     /// The sequence number and offset of the last event read.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reach: Option<(i64, String)>,
+    #[serde(rename = "reach", skip_serializing_if = "Option::is_none")]
+    pub last_read: Option<(i64, String)>,
     /// The watermarks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Saved>,
@@ -115,7 +115,7 @@ impl Notes {
         }
         notes.attempts.retain(|other, _| *other > sequence);
         notes.suspects.retain(|other, _| *other > sequence);
-        notes.reach.take_if(|(last, _)| *last <= sequence);
+        notes.last_read.take_if(|(last, _)| *last <= sequence);
         notes.rewound.take_if(|again| again.through <= sequence);
         if notes.failed.is_empty() {
             (notes.error, notes.calls) = (None, None);

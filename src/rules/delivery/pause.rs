@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::CallError;
-use crate::api::Retry;
+use crate::{api::Retry, rules::retry::Backoff};
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_CONNECT_WAIT: Duration = Duration::from_millis(500);
@@ -25,10 +25,6 @@ pub struct Pause {
     wait: Option<Wait>,
 }
 
-fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
-    first.saturating_mul(1 << times.min(30)).min(longest)
-}
-
 impl Pause {
     pub fn is_over(&self, now: Instant) -> bool {
         self.until.is_none_or(|time| now >= time)
@@ -39,7 +35,8 @@ impl Pause {
     }
 
     pub fn back_off_between(&mut self, shortest: Duration, longest: Duration, rules: &Retry, now: Instant) {
-        self.until = Some(now + doubled(rules.backoff.get(), self.backoffs, longest).max(shortest));
+        let wait = Backoff { first: rules.backoff.get(), longest }.wait(self.backoffs);
+        self.until = Some(now + wait.max(shortest));
         self.backoffs = self.backoffs.saturating_add(1);
     }
 
@@ -58,7 +55,7 @@ impl Pause {
         now: Instant,
     ) {
         let (since, count) = self.wait.take().map_or((now, 0), |wait| (wait.since, wait.count.saturating_add(1)));
-        let backoff = doubled(rules.backoff.get(), count, rules.max_backoff.get());
+        let backoff = Backoff { first: rules.backoff.get(), longest: rules.max_backoff.get() }.wait(count);
         let delay = match (&answer, retry_after) {
             (None, _) => backoff.min(MAX_CONNECT_WAIT),
             (_, Some(asked)) if !asked.is_zero() => asked.min(MAX_RETRY_AFTER),

@@ -26,7 +26,7 @@ pub trait Spill: Send + Sync {
 pub struct Rank {
     pub time: Timestamp,
     pub arrival: Timestamp,
-    pub part: usize,
+    pub partition: usize,
     pub sequence: i64,
 }
 
@@ -74,8 +74,13 @@ pub struct Hold {
 
 /// Roughly what it takes in memory.
 fn size(event: &Event) -> u64 {
-    let texts =
-        [Some(&*event.offset), event.partition_key.as_deref(), event.properties.text(), event.system_properties.text()];
+    let texts = [
+        Some(&*event.offset),
+        event.id.as_deref(),
+        event.partition_key.as_deref(),
+        event.properties.text(),
+        event.system_properties.text(),
+    ];
     (size_of::<Event>() + event.body.len() + texts.iter().flatten().map(|text| text.len()).sum::<usize>()) as u64
 }
 

@@ -39,9 +39,9 @@ pub struct Judged {
 pub struct Orderer {
     rules: EventTime,
     /// Only `Merged` has more than one.
-    parts: Vec<Watermarks>,
+    partitions: Vec<Watermarks>,
     hold: Hold,
-    /// For each part: how many of its events are held, and a time that none is after.
+    /// For each partition: how many of its events are held, and a time that none is after.
     held: Vec<(usize, Timestamp)>,
     /// Under `Key`: all held events, for the floor to release, and below the top some that have gone.
     by_time: BinaryHeap<Reverse<(Rank, KeyId)>>,
@@ -54,18 +54,19 @@ pub struct Orderer {
 }
 
 impl Orderer {
-    /// Each part resumes after a sequence number.
+    /// Each partition resumes after a sequence number.
     pub fn new(
         rules: &EventTime,
-        parts: impl IntoIterator<Item = (i64, Option<Saved>)>,
+        partitions: impl IntoIterator<Item = (i64, Option<Saved>)>,
         spill: Box<dyn Spill>,
     ) -> Self {
         let (by_time, stirred, by_arrival, counts) = Default::default();
-        let parts: Vec<_> = parts.into_iter().map(|(position, saved)| Watermarks::resume(position, saved)).collect();
+        let partitions: Vec<_> =
+            partitions.into_iter().map(|(position, saved)| Watermarks::resume(position, saved)).collect();
         Self {
-            held: vec![(0, Timestamp::MIN); parts.len()],
+            held: vec![(0, Timestamp::MIN); partitions.len()],
             rules: rules.clone(),
-            parts,
+            partitions,
             hold: Hold::new(spill, rules.max_held_bytes),
             by_time,
             stirred,
@@ -79,14 +80,15 @@ impl Orderer {
         self.rules.scope == Scope::Key
     }
 
-    /// `key` matters only if [`Self::by_key`]. An event that is `done` only restores its part of the watermarks.
+    /// `key` matters only if [`Self::by_key`]. An event that is `done` only restores its share of the watermarks.
     pub fn push(&mut self, mut event: Box<Event>, key: &str, done: bool) -> Judged {
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(key.as_bytes());
-        let (key, part, sequence) = (if self.by_key() { hasher.finish() } else { 0 }, event.part, event.sequence);
-        self.advance(part, event.enqueued);
+        let (key, partition, sequence) =
+            (if self.by_key() { hasher.finish() } else { 0 }, event.partition, event.sequence);
+        self.advance(partition, event.enqueued);
 
-        let (marks, own) = (&mut self.parts[part], application_time(&self.rules, &event));
+        let (marks, own) = (&mut self.partitions[partition], application_time(&self.rules, &event));
         let again = marks.read(sequence);
         let watermark =
             if again { marks.behind.get(&sequence).copied().unwrap_or(Timestamp::MIN) } else { marks.of(key) };
@@ -104,10 +106,10 @@ impl Orderer {
             return Judged { own, fate, rules, refused: Some(event) };
         }
 
-        let rank = Rank { time, arrival: event.enqueued, part, sequence };
+        let rank = Rank { time, arrival: event.enqueued, partition, sequence };
         (event.time, event.original_time) = (Some(time), own.filter(|own| *own != time));
         self.hold.put(key, rank, event);
-        self.held[part] = (self.held[part].0 + 1, self.held[part].1.max(time));
+        self.held[partition] = (self.held[partition].0 + 1, self.held[partition].1.max(time));
         if !again && self.is_crowded() {
             self.tidy();
         }
@@ -122,8 +124,8 @@ impl Orderer {
 
     /// For an event that is not delivered whatever its time.
     pub fn pass_over(&mut self, event: &Event) {
-        self.advance(event.part, event.enqueued);
-        self.parts[event.part].read(event.sequence);
+        self.advance(event.partition, event.enqueued);
+        self.partitions[event.partition].read(event.sequence);
     }
 
     fn stir(&mut self, key: KeyId) {
@@ -132,37 +134,37 @@ impl Orderer {
         }
     }
 
-    /// Every event of the part that arrived before `time` has been pushed.
-    pub fn advance(&mut self, part: usize, time: Timestamp) {
-        let marks = &mut self.parts[part];
+    /// Every event of the partition that arrived before `time` has been pushed.
+    pub fn advance(&mut self, partition: usize, time: Timestamp) {
+        let marks = &mut self.partitions[partition];
         marks.floor = marks.floor.max(minus(time, self.rules.late_arrival_tolerance.get()));
         let Some(overdue) = self.rules.max_hold.map(|longest| minus(time, longest.get())) else { return };
         while let Some((_, _, key, timestamp)) =
             self.by_arrival.first().filter(|(arrival, ..)| *arrival <= overdue).copied()
         {
             self.by_arrival.pop_first();
-            self.parts[part].raise(key, timestamp, NO_EVENT);
+            self.partitions[partition].raise(key, timestamp, NO_EVENT);
             self.stir(key);
         }
     }
 
-    /// The hub has lost what came next, so the part's held events have nothing to wait for.
-    pub fn cut_off(&mut self, part: usize) {
-        self.parts[part].cut_off(self.held[part].1);
+    /// The hub has lost what came next, so the partition's held events have nothing to wait for.
+    pub fn cut_off(&mut self, partition: usize) {
+        self.partitions[partition].cut_off(self.held[partition].1);
     }
 
-    pub fn holds(&self, part: usize) -> bool {
-        self.held[part].0 > 0
+    pub fn holds(&self, partition: usize) -> bool {
+        self.held[partition].0 > 0
     }
 
     /// For a quiet time: frees what the keys below the floor take.
     pub fn tidy(&mut self) {
-        self.parts.iter_mut().for_each(Watermarks::forget);
+        self.partitions.iter_mut().for_each(Watermarks::forget);
     }
 
     /// The lowest watermark. Under `Key` it is the floor.
     pub fn watermark(&self) -> Timestamp {
-        self.parts.iter().map(|marks| self.lowest_of(marks)).min().unwrap_or(Timestamp::MIN)
+        self.partitions.iter().map(|marks| self.lowest_of(marks)).min().unwrap_or(Timestamp::MIN)
     }
 
     fn lowest_of(&self, marks: &Watermarks) -> Timestamp {
@@ -175,20 +177,20 @@ impl Orderer {
 
     /// The next event whose turn has come.
     pub fn pop(&mut self) -> Option<Box<Event>> {
-        if self.parts.iter().any(Watermarks::is_resuming) {
+        if self.partitions.iter().any(Watermarks::is_resuming) {
             return None;
         }
         let (rank, key) = loop {
             let Some(key) = self.stirred.front().copied() else {
                 break self.earliest().filter(|(rank, _)| rank.time <= self.watermark())?;
             };
-            match self.hold.first_of(key).filter(|rank| rank.time <= self.parts[rank.part].of(key)) {
+            match self.hold.first_of(key).filter(|rank| rank.time <= self.partitions[rank.partition].of(key)) {
                 Some(rank) => break (rank, key),
                 None => _ = self.stirred.pop_front(),
             }
         };
         let event = self.hold.take(key)?;
-        self.held[rank.part].0 -= 1;
+        self.held[rank.partition].0 -= 1;
         if self.by_key() {
             self.drop_released();
         }
@@ -212,9 +214,9 @@ impl Orderer {
         }
     }
 
-    /// The time to which the part would have to [`Self::advance`] for it to hold up nothing that is next.
-    pub fn due(&self, part: usize) -> Option<Timestamp> {
-        let (next, _) = self.earliest().filter(|(rank, _)| rank.time > self.lowest_of(&self.parts[part]))?;
+    /// The time to which the partition would have to [`Self::advance`] for it to hold up nothing that is next.
+    pub fn due(&self, partition: usize) -> Option<Timestamp> {
+        let (next, _) = self.earliest().filter(|(rank, _)| rank.time > self.lowest_of(&self.partitions[partition]))?;
         let overdue = self
             .by_arrival
             .first()
@@ -223,10 +225,10 @@ impl Orderer {
         Some(plus(next.time, self.rules.late_arrival_tolerance.get()).min(overdue.unwrap_or(Timestamp::MAX)))
     }
 
-    /// Once memory is full, only the parts that the others wait for are read.
-    pub fn wants(&self, part: usize) -> bool {
-        let marks = &self.parts[part];
-        let resuming = self.parts.iter().any(Watermarks::is_resuming);
+    /// Once memory is full, only the partitions that the others wait for are read.
+    pub fn wants(&self, partition: usize) -> bool {
+        let marks = &self.partitions[partition];
+        let resuming = self.partitions.iter().any(Watermarks::is_resuming);
         let awaited = || if resuming { marks.is_resuming() } else { self.lowest_of(marks) <= self.watermark() };
         // What was held before a restart has to be read again before any of it can go.
         (self.stall().is_none() || marks.is_resuming() && self.hold.fault.is_none())
@@ -234,7 +236,7 @@ impl Orderer {
     }
 
     fn is_crowded(&self) -> bool {
-        self.hold.len() + self.parts.iter().map(Watermarks::keys).sum::<usize>() > MAX_ENTRIES
+        self.hold.len() + self.partitions.iter().map(Watermarks::keys).sum::<usize>() > MAX_ENTRIES
     }
 
     /// Tries a spill that has failed, once a second.
@@ -266,8 +268,8 @@ impl Orderer {
     }
 
     /// The event is handled, dead-lettered or dropped.
-    pub fn finished(&mut self, part: usize, sequence: i64) {
-        self.parts[part].behind.remove(&sequence);
+    pub fn finished(&mut self, partition: usize, sequence: i64) {
+        self.partitions[partition].behind.remove(&sequence);
     }
 
     pub fn held(&self) -> usize {
@@ -279,7 +281,7 @@ impl Orderer {
         std::mem::take(&mut self.counts)
     }
 
-    pub fn save(&self, part: usize, position: i64) -> Saved {
-        self.parts[part].save(position)
+    pub fn save(&self, partition: usize, position: i64) -> Saved {
+        self.partitions[partition].save(position)
     }
 }

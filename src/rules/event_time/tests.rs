@@ -40,9 +40,9 @@ fn at(second: i64) -> Timestamp {
 }
 
 /// Each event is its arrival, its own time and its key.
-fn stream(part: usize, events: &[(i64, Option<i64>, u8)]) -> Vec<Event> {
+fn stream(partition: usize, events: &[(i64, Option<i64>, u8)]) -> Vec<Event> {
     let event = |(sequence, (arrival, time, key)): (usize, &(i64, Option<i64>, u8))| Event {
-        part,
+        partition,
         sequence: sequence as i64,
         enqueued: at(*arrival),
         body: json!({"t": time}).to_string().into(),
@@ -102,27 +102,27 @@ impl Worker {
         self.next = self.stored.iter().map(|(position, _)| (position.sequence + 1) as usize).collect();
     }
 
-    fn save(&mut self, part: usize) {
-        self.stored[part] = self.dispatcher.checkpoint(part);
+    fn save(&mut self, partition: usize) {
+        self.stored[partition] = self.dispatcher.checkpoint(partition);
     }
 
-    fn read(&mut self, part: usize) -> bool {
-        let event = self.streams[part].get(self.next[part]).filter(|_| self.dispatcher.wants(part));
-        self.next[part] += usize::from(event.is_some());
+    fn read(&mut self, partition: usize) -> bool {
+        let event = self.streams[partition].get(self.next[partition]).filter(|_| self.dispatcher.wants(partition));
+        self.next[partition] += usize::from(event.is_some());
         event.map(|event| self.dispatcher.push(event.clone(), Instant::now())).is_some()
     }
 
     /// The hub says what it had at that second.
-    fn check(&mut self, part: usize, second: i64) {
-        let tail = self.streams[part].partition_point(|event| event.enqueued < at(second)) as i64 - 1;
-        self.dispatcher.set_tail(part, tail, at(second), Instant::now());
+    fn check(&mut self, partition: usize, second: i64) {
+        let tail = self.streams[partition].partition_point(|event| event.enqueued < at(second)) as i64 - 1;
+        self.dispatcher.set_tail(partition, tail, at(second), Instant::now());
     }
 
     fn deliver(&mut self) -> bool {
         let now = Instant::now();
         if let Some(condemned) = self.dispatcher.next_dead_letter() {
-            self.dead.insert((condemned.event.part, condemned.event.sequence), condemned.cause);
-            self.dispatcher.buried(now);
+            self.dead.insert((condemned.event.partition, condemned.event.sequence), condemned.cause);
+            self.dispatcher.dead_letter_stored(now);
             return true;
         }
         let Some(call) = self.dispatcher.next_calls(now).pop() else { return false };
@@ -134,11 +134,11 @@ impl Worker {
     /// Reads all that there is, lets the clock come to `second`, and returns all that has been handled.
     fn run_until(&mut self, second: i64) -> Vec<i64> {
         for _ in 0..=self.streams.len() {
-            while (0..self.streams.len()).any(|part| self.read(part)) || self.deliver() {}
-            (0..self.streams.len()).for_each(|part| self.check(part, second));
+            while (0..self.streams.len()).any(|partition| self.read(partition)) || self.deliver() {}
+            (0..self.streams.len()).for_each(|partition| self.check(partition, second));
         }
         while self.deliver() {}
-        self.handled.iter().map(|event| event.part as i64 * 100 + event.sequence).collect()
+        self.handled.iter().map(|event| event.partition as i64 * 100 + event.sequence).collect()
     }
 }
 
@@ -205,7 +205,7 @@ fn a_quiet_partition_holds_a_merge_for_the_late_arrival_tolerance_and_a_backlog_
 
     let mut worker = Worker::new(&merged, &[stream(0, &[(100, Some(100), 0)]), stream(1, &[(99, Some(99), 0)])]);
     worker.read(0);
-    (0..2).for_each(|part| worker.check(part, 86_400));
+    (0..2).for_each(|partition| worker.check(partition, 86_400));
     assert!(!worker.deliver());
     assert_eq!(worker.run_until(86_400), [100, 0]);
 }
@@ -273,37 +273,37 @@ fn cases() -> impl Strategy<Value = (EventTime, Vec<Vec<Event>>, Vec<Move>)> {
     });
     let events = prop::collection::vec((100..200i64, prop::option::weighted(0.95, -45..15i64), 0..4u8), 0..60);
     let moves = prop_oneof![
-        12 => (0..3usize).prop_map(Move::Read), 2 => (0..3usize, 100..220i64).prop_map(|(part, second)| Move::Check(part, second)),
+        12 => (0..3usize).prop_map(Move::Read), 2 => (0..3usize, 100..220i64).prop_map(|(partition, second)| Move::Check(partition, second)),
         4 => Just(Move::Deliver), 2 => (0..3usize).prop_map(Move::Save), 1 => Just(Move::Stop), 1 => Just(Move::Crash),
     ];
     (rules, prop::collection::vec(events, 1..4), prop::collection::vec(moves, 0..300)).prop_map(
-        |(rules, mut parts, moves)| {
-            parts.truncate(if rules.scope == Scope::Merged { 3 } else { 1 });
-            let stream = |(part, mut events): (usize, Vec<(i64, Option<i64>, u8)>)| {
+        |(rules, mut partitions, moves)| {
+            partitions.truncate(if rules.scope == Scope::Merged { 3 } else { 1 });
+            let stream = |(partition, mut events): (usize, Vec<(i64, Option<i64>, u8)>)| {
                 events.sort_by_key(|(arrival, ..)| *arrival);
                 stream(
-                    part,
+                    partition,
                     &events
                         .into_iter()
                         .map(|(arrival, skew, key)| (arrival, skew.map(|skew| arrival + skew), key))
                         .collect::<Vec<_>>(),
                 )
             };
-            (rules, parts.into_iter().enumerate().map(stream).collect(), moves)
+            (rules, partitions.into_iter().enumerate().map(stream).collect(), moves)
         },
     )
 }
 
 fn play(rules: &EventTime, streams: &[Vec<Event>], moves: &[Move]) -> Worker {
-    let (mut worker, parts) = (Worker::new(rules, streams), streams.len());
+    let (mut worker, partitions) = (Worker::new(rules, streams), streams.len());
     for step in moves {
         match *step {
-            Move::Read(part) => _ = worker.read(part % parts),
-            Move::Check(part, second) => worker.check(part % parts, second),
+            Move::Read(partition) => _ = worker.read(partition % partitions),
+            Move::Check(partition, second) => worker.check(partition % partitions, second),
             Move::Deliver => _ = worker.deliver(),
-            Move::Save(part) => worker.save(part % parts),
+            Move::Save(partition) => worker.save(partition % partitions),
             Move::Stop => {
-                (0..parts).for_each(|part| worker.save(part));
+                (0..partitions).for_each(|partition| worker.save(partition));
                 worker.restart();
             }
             Move::Crash => worker.restart(),
@@ -314,7 +314,7 @@ fn play(rules: &EventTime, streams: &[Vec<Event>], moves: &[Move]) -> Worker {
 }
 
 fn timestamps(worker: &Worker) -> std::collections::BTreeSet<(usize, i64, Option<Timestamp>)> {
-    worker.handled.iter().map(|event| (event.part, event.sequence, event.time)).collect()
+    worker.handled.iter().map(|event| (event.partition, event.sequence, event.time)).collect()
 }
 
 proptest! {
@@ -335,7 +335,7 @@ proptest! {
         let drops = [json!(rules.on_late), json!(rules.on_out_of_order), json!(rules.on_early)].contains(&json!("Drop"));
         let (accounted, total) = (worker.handled.len() + worker.dead.len(), streams.iter().map(Vec::len).sum::<usize>());
         prop_assert!(accounted == total || drops && accounted < total);
-        prop_assert!((0..streams.len()).all(|part| worker.dispatcher.checkpoint(part).0.sequence + 1 == streams[part].len() as i64));
+        prop_assert!((0..streams.len()).all(|partition| worker.dispatcher.checkpoint(partition).0.sequence + 1 == streams[partition].len() as i64));
     }
 
     #[test]

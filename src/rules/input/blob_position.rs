@@ -6,23 +6,32 @@ use std::hash::Hasher;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::{
-    adapters::azure::Listed,
     api::{Problem, Reason},
     rules::event::Position,
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'/');
 
+/// A blob of an input.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: String,
+    pub version: String,
+    /// In Unix seconds.
+    pub modified: i64,
+    pub size: u64,
+}
+
 /// Blobs are read in this order: by last-modified second, then by name.
 pub type Rank = (i64, String);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mark {
+pub struct BlobPosition {
     pub rank: Rank,
     pub records: u64,
     /// The blob is known to have no more.
     pub ended: bool,
-    /// The sum of [`link`] over all blobs so far, this one included. It shows if any between two marks has changed.
+    /// The sum of [`link`] over all blobs so far, this one included. It shows if any between two positions has changed.
     pub chain: u64,
 }
 
@@ -40,24 +49,21 @@ pub fn link(blob: &Listed) -> u64 {
 pub fn before(second: i64) -> Position {
     Position {
         sequence: 0,
-        offset: Mark { rank: (second, String::new()), records: 0, ended: true, chain: 0 }.offset(),
+        offset: BlobPosition { rank: (second, String::new()), records: 0, ended: true, chain: 0 }.offset(),
         enqueued: None,
     }
 }
 
-/// What names a record whatever becomes of other blobs. `None` for the offset of a hub's event.
-pub fn record_id(offset: &str) -> Option<&str> {
-    Some(offset.strip_prefix("blob:")?.rsplit_once(':')?.0)
-}
+impl BlobPosition {
+    /// What names the last record read, whatever becomes of other blobs.
+    pub fn record_id(&self) -> String {
+        let (modified, name) = &self.rank;
+        format!("{modified}:{}:{}", self.records, utf8_percent_encode(name, ESCAPED))
+    }
 
-impl Mark {
+    /// As checkpoints and dead letters store it.
     pub fn offset(&self) -> String {
-        let Self { rank: (modified, name), records, ended, chain } = self;
-        format!(
-            "blob:{modified}:{records}:{}:{chain:x}{}",
-            utf8_percent_encode(name, ESCAPED),
-            if *ended { "." } else { "" }
-        )
+        format!("blob:{}:{:x}{}", self.record_id(), self.chain, if self.ended { "." } else { "" })
     }
 
     pub fn parse(offset: &str) -> Result<Self, Problem> {
@@ -90,12 +96,12 @@ mod tests {
 
     #[test]
     fn the_first_format_reads_and_writes_any_name() {
-        let (mark, offset) = (
-            Mark { rank: (1767323045, "a b/ü:1.json".to_owned()), records: 7, ended: true, chain: 255 },
+        let (position, offset) = (
+            BlobPosition { rank: (1767323045, "a b/ü:1.json".to_owned()), records: 7, ended: true, chain: 255 },
             "blob:1767323045:7:a%20b/%C3%BC%3A1.json:ff.",
         );
-        assert_eq!((mark.offset().as_str(), Mark::parse(offset)), (offset, Ok(mark)));
-        assert_eq!(record_id(offset), Some("1767323045:7:a%20b/%C3%BC%3A1.json"));
-        assert!(Mark::parse("9000").is_err() && record_id("9000").is_none());
+        assert_eq!((position.offset().as_str(), BlobPosition::parse(offset)), (offset, Ok(position)));
+        assert_eq!(BlobPosition::parse(offset).unwrap().record_id(), "1767323045:7:a%20b/%C3%BC%3A1.json");
+        assert!(BlobPosition::parse("9000").is_err());
     }
 }

@@ -3,23 +3,59 @@
 use jiff::Timestamp;
 
 use crate::{
-    adapters::azure::{PartitionInfo, Start},
     api::{Problem, Reason, StartAt},
     rules::event::{Event, Position},
 };
 
-pub fn start(start_at: StartAt, position: &Position) -> Start<'_> {
-    match start_at {
-        StartAt::Time(time) if position.is_start() => Start::At(position.enqueued.unwrap_or(time)),
-        _ => Start::After(position),
+pub struct HubInfo {
+    pub partitions: Vec<String>,
+    pub created: Option<Timestamp>,
+}
+
+pub struct PartitionInfo {
+    /// The sequence number of the oldest event that is kept.
+    pub first: i64,
+    /// After the newest event, or the start if there has never been one.
+    pub last: Position,
+    pub is_empty: bool,
+}
+
+/// Where a link to a hub partition starts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HubPosition {
+    Earliest,
+    AfterOffset(String),
+    AfterSequence(i64),
+    /// At the first event that was enqueued then or later.
+    From(Timestamp),
+}
+
+impl HubPosition {
+    pub fn after(position: &Position) -> Self {
+        // An offset goes into the link's filter between quotes, as it is.
+        let offset = &position.offset;
+        let is_usable = !offset.is_empty() && offset != "-1" && !offset.contains(['\'', '@']);
+        match (position.is_start(), is_usable) {
+            (true, _) => Self::Earliest,
+            (false, true) => Self::AfterOffset(offset.clone()),
+            (false, false) => Self::AfterSequence(position.sequence),
+        }
+    }
+
+    /// Where a reader goes on from. `start_at` matters only until an event has been read.
+    pub fn resuming(start_at: StartAt, position: &Position) -> Self {
+        match start_at {
+            StartAt::Time(time) if position.is_start() => Self::From(position.enqueued.unwrap_or(time)),
+            _ => Self::after(position),
+        }
     }
 }
 
 /// The sequence number that a reader has to reach to be caught up.
 pub fn tail(start_at: StartAt, position: &Position, partition: &PartitionInfo) -> i64 {
-    let all_too_old = match start(start_at, position) {
-        Start::At(time) => partition.last.enqueued.is_some_and(|last| last < time),
-        Start::After(_) => false,
+    let all_too_old = match HubPosition::resuming(start_at, position) {
+        HubPosition::From(time) => partition.last.enqueued.is_some_and(|last| last < time),
+        _ => false,
     };
     if partition.is_empty || all_too_old { -1 } else { partition.last.sequence }
 }

@@ -4,46 +4,69 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::Supervisor;
-use crate::api::{ReaderReport, Report, ServiceReport};
+use super::{assignment::Assignment, callers::Callers, readers::Readers};
+use crate::{
+    api::{EventTimeStatus, ReaderReport, Report, ServiceReport},
+    worker::{lifecycle::Lifecycles, replay::Replays, status::State},
+};
 
 /// The figures of event time change with every event, and each report is a write to the API server.
 const FIGURES_INTERVAL: Duration = Duration::from_secs(10);
 
-impl Supervisor {
+/// Of event time, as last reported.
+#[derive(Default)]
+pub struct Figures {
+    by_service: BTreeMap<String, EventTimeStatus>,
+    /// When they may next change.
+    due: Option<Timestamp>,
+}
+
+impl Figures {
     /// Returns when to look again.
-    pub(super) fn refresh_figures(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let state = self.board.state.lock();
+    pub fn refresh(&mut self, state: &State, now: Timestamp) -> Option<Timestamp> {
         let figures: BTreeMap<_, _> =
             state.counts.keys().filter_map(|name| Some((name.clone(), state.event_time(name, now, false)?))).collect();
-        let moving = figures != self.figures || figures.values().any(|figures| figures.held > 0);
-        if moving && now >= self.figures_due {
-            (self.figures, self.figures_due) = (figures, now + FIGURES_INTERVAL);
+        let moving = figures != self.by_service || figures.values().any(|figures| figures.held > 0);
+        if moving && Some(now) >= self.due {
+            (self.by_service, self.due) = (figures, Some(now + FIGURES_INTERVAL));
         }
-        moving.then_some(self.figures_due)
+        self.due.filter(|_| moving)
     }
+}
 
-    pub(super) fn report(&self, now: Timestamp) -> Report {
-        let state = self.board.state.lock();
+/// All that a report is made from.
+pub struct Overview<'a> {
+    pub assignment: &'a Assignment,
+    pub callers: &'a Callers,
+    pub readers: &'a Readers,
+    pub lifecycles: &'a Lifecycles,
+    pub replays: &'a Replays,
+    pub figures: &'a Figures,
+}
+
+impl Overview<'_> {
+    pub fn report(&self, state: &State, now: Timestamp) -> Report {
         let mut services = BTreeMap::new();
         for (service, endpoint) in &self.assignment.services {
             let breaker = service.processing.as_ref().and_then(|p| state.breakers.get(&p.circuit.name));
             let report = ServiceReport {
                 name: service.name.clone(),
-                listening: endpoint.as_ref().is_some_and(|endpoint| self.open_ports.contains_key(&endpoint.port)),
+                listening: endpoint
+                    .as_ref()
+                    .is_some_and(|endpoint| self.callers.open_ports.contains_key(&endpoint.port)),
                 replays: self.replays.report(service),
-                event_time: self.figures.get(&service.name).copied(),
+                event_time: self.figures.by_service.get(&service.name).copied(),
                 calls: breaker.and_then(|breaker| breaker.report(&service.name, now)),
                 ..ServiceReport::default()
             };
             services.insert(service.name.clone(), report);
         }
-        for ((id, reader), (job, _)) in state.readers.iter().zip(self.jobs.values()) {
+        for ((id, reader), context) in state.readers.iter().zip(self.readers.running.values()) {
             let leaving = || ServiceReport { name: id.service.clone(), ..ServiceReport::default() };
-            let reports = job.parts.iter().enumerate().map(|(index, part)| ReaderReport {
-                grant: part.grant.clone(),
+            let reports = context.job.partitions.iter().enumerate().map(|(index, partition)| ReaderReport {
+                grant: partition.grant.clone(),
                 settled: reader.settled,
-                stall: reader.stall(index).cloned(),
+                stall: reader.stall(index),
             });
             services.entry(id.service.clone()).or_insert_with(leaving).readers.extend(reports);
         }
@@ -59,7 +82,7 @@ impl Supervisor {
         Report {
             observed_generation: self.assignment.generation,
             stopped: false,
-            listening_since: self.open_ports.values().max().copied(),
+            listening_since: self.callers.open_ports.values().max().copied(),
             services: services.into_values().collect(),
         }
     }

@@ -173,7 +173,7 @@ impl Lane {
 
         let is_spent = rejected || entry.attempts >= rules.retry.max_attempts.unsigned_abs();
         if is_spent && !skipping && (rejected || !is_excused) && !std::mem::replace(&mut entry.counted, true) {
-            effects.failure = Some(Failure { part: entry.event.part, sequence: entry.event.sequence, error });
+            effects.failure = Some(Failure { partition: entry.event.partition, sequence: entry.event.sequence, error });
         }
         if skipping || rejected && rules.on_failure == OnFailure::DeadLetter {
             return self.condemn(index, if skipping { Cause::Skipped } else { Cause::Rejected }, effects);

@@ -85,7 +85,7 @@ impl Bench {
         self.failures.extend(self.dispatcher.finish(call.lane, end, self.now).map(|failure| failure.sequence));
         while let Some(condemned) = self.dispatcher.next_dead_letter() {
             self.dead.push((condemned.event.sequence, condemned.cause));
-            self.dispatcher.buried(self.now);
+            self.dispatcher.dead_letter_stored(self.now);
         }
     }
 

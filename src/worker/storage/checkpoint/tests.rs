@@ -1,16 +1,27 @@
-use super::*;
-use crate::worker::storage::{Folder, Precondition};
+use super::{CheckpointWriter, read::read};
+use crate::{
+    api::Reason,
+    rules::{
+        delivery::Notes,
+        event::Position,
+        stored::{
+            Source,
+            checkpoint::{Checkpoint, Claim, encode},
+        },
+    },
+    testing::MemoryStore,
+    worker::ports::{Precondition, Store},
+};
 
 const NAME: &str = "shop.example/orders/billing/checkpoint/0";
 
 struct Rig {
-    store: Store,
-    _folder: tempfile::TempDir,
+    store: MemoryStore,
 }
 
-fn holder(owner: &str, epoch: i64) -> Holder {
-    let source = Source { namespace: "shop.example".into(), hub: "Orders".into(), consumer_group: "Billing".into() };
-    Holder::new(source, "0", Claim { owner: owner.into(), epoch })
+fn writer(owner: &str, epoch: i64) -> CheckpointWriter {
+    let source = Source::hub("shop.example", "Orders", "Billing");
+    CheckpointWriter::new(source, "0", Claim { owner: owner.into(), epoch })
 }
 
 fn after(sequence: i64) -> Position {
@@ -19,8 +30,7 @@ fn after(sequence: i64) -> Position {
 
 impl Rig {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Self { store: Store::Folder(Folder(folder.path().into())), _folder: folder }
+        Self { store: MemoryStore::default() }
     }
 
     async fn with(name: &str, metadata: serde_json::Value, body: &str) -> Self {
@@ -29,29 +39,29 @@ impl Rig {
         rig
     }
 
-    async fn claim(&self, holder: &mut Holder) -> Result<Position, Reason> {
-        holder.claim(&self.store, None, Ok(Position::start())).await.map(|(position, _)| position).map_err(|p| p.reason)
+    async fn claim(&self, writer: &mut CheckpointWriter) -> Result<Position, Reason> {
+        writer.claim(&self.store, None, Ok(Position::start())).await.map(|(position, _)| position).map_err(|p| p.reason)
     }
 
-    async fn write(&self, holder: &mut Holder, sequence: i64) -> Result<(), Reason> {
-        holder.write(&self.store, &after(sequence), &Notes::default()).await.map_err(|problem| problem.reason)
+    async fn write(&self, writer: &mut CheckpointWriter, sequence: i64) -> Result<(), Reason> {
+        writer.write(&self.store, &after(sequence), &Notes::default()).await.map_err(|problem| problem.reason)
     }
 }
 
 #[tokio::test]
 async fn a_higher_epoch_resumes_and_shuts_the_lower_one_out() {
-    let (rig, mut old, mut new) = (Rig::new(), holder("a/b", 1), holder("a/b", 2));
+    let (rig, mut old, mut new) = (Rig::new(), writer("a/b", 1), writer("a/b", 2));
     assert_eq!(rig.claim(&mut old).await, Ok(Position::start()));
     assert_eq!(rig.write(&mut old, 5).await, Ok(()));
     assert_eq!(rig.claim(&mut new).await, Ok(after(5)));
     assert_eq!((rig.write(&mut old, 9).await, rig.claim(&mut old).await), (Err(Reason::Fenced), Err(Reason::Fenced)));
-    assert_eq!(rig.claim(&mut holder("a/other", 3)).await, Err(Reason::ConsumerGroupInUse));
+    assert_eq!(rig.claim(&mut writer("a/other", 3)).await, Err(Reason::ConsumerGroupInUse));
     assert_eq!(rig.claim(&mut new).await, Ok(after(5)));
 }
 
 #[tokio::test]
 async fn a_write_whose_reply_was_lost_does_not_fence_its_writer() {
-    let (rig, mut reader) = (Rig::new(), holder("a/b", 1));
+    let (rig, mut reader) = (Rig::new(), writer("a/b", 1));
     rig.claim(&mut reader).await.unwrap();
     rig.write(&mut reader.clone(), 5).await.unwrap();
     assert_eq!(rig.write(&mut reader, 6).await, Ok(()));
@@ -61,7 +71,7 @@ async fn a_write_whose_reply_was_lost_does_not_fence_its_writer() {
 async fn other_clients_spellings_are_read_once_and_written_in_lower_case() {
     for name in [NAME, "shop.example/Orders/Billing/checkpoint/0", "shop.example/Orders/billing/checkpoint/0"] {
         let rig = Rig::with(name, serde_json::json!({"offset": "g:7", "sequencenumber": "7"}), "").await;
-        assert_eq!(rig.claim(&mut holder("a/b", 1)).await, Ok(after(7)));
+        assert_eq!(rig.claim(&mut writer("a/b", 1)).await, Ok(after(7)));
         assert_eq!(read(&rig.store, NAME).await.unwrap().unwrap().0.position, Some(after(7)));
     }
 }
@@ -78,7 +88,7 @@ async fn a_checkpoint_that_cannot_be_understood_is_never_replaced() {
         (ours, r#"{"done": 1}"#),
     ] {
         assert_eq!(
-            Rig::with(NAME, metadata, body).await.claim(&mut holder("a/b", 2)).await,
+            Rig::with(NAME, metadata, body).await.claim(&mut writer("a/b", 2)).await,
             Err(Reason::CheckpointUnreadable)
         );
     }

@@ -1,0 +1,44 @@
+//! Which input and which store a spec means.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{azure::Hub, credentials::Credentials, folder::Folder};
+use crate::{
+    api::{
+        Checkpoints, Problem, Reason, {self},
+    },
+    rules::stored::Source,
+    worker::{
+        input::{BlobsInput, HubInput},
+        ports::{Connector, Input, Store},
+    },
+};
+
+#[async_trait]
+impl Connector for Credentials {
+    async fn input(&self, spec: &api::Input) -> Result<Box<dyn Input>, Problem> {
+        if let Some(hub) = &spec.event_hub {
+            let access = self.hub(hub).await?;
+            let client = Box::new(Hub::connect(&access, &hub.name, &hub.consumer_group).await?);
+            return Ok(Box::new(HubInput {
+                client,
+                source: Source::hub(&access.namespace, &hub.name, &hub.consumer_group),
+            }));
+        }
+        if let Some(blobs) = &spec.blobs {
+            let container = self.container(&blobs.account, &blobs.container).await?;
+            let source = Source::container(&container.host, &blobs.container, &blobs.consumer_group);
+            return Ok(Box::new(BlobsInput::new(Box::new(container), blobs, source)));
+        }
+        Err(Reason::InvalidSpec.because("write eventHub or blobs"))
+    }
+
+    async fn store(&self, Checkpoints { account, container, .. }: &Checkpoints) -> Result<Arc<dyn Store>, Problem> {
+        Ok(match self.folder_for(account) {
+            Some(folder) => Arc::new(Folder(folder.join(container))),
+            None => Arc::new(self.container(account, container).await?),
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! The user's handler, over HTTP on loopback.
+
+use std::{collections::BTreeSet, error::Error, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, body::Incoming, header};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use super::{protocol, protocol::Answer, sockets};
+use crate::{
+    api::{Endpoint, Span},
+    rules::delivery::{CallError, Outcome},
+    worker::ports::{Batch, Handler},
+};
+
+/// How much of an answer is read: to quote it, or where it has to be understood.
+const QUOTED: usize = 16 << 10;
+const UNDERSTOOD: usize = 2 << 20;
+/// A success counts only once it has ended, so this much of one is read and thrown away.
+const HEARD_OUT: usize = 64 << 20;
+/// Shorter than the keep-alive of common servers, whose closing of an idle connection would look like a crash.
+const IDLE_CONNECTION: Duration = Duration::from_secs(1);
+
+pub struct HttpHandler {
+    client: Client<HttpConnector, Full<Bytes>>,
+    endpoint: Endpoint,
+}
+
+#[async_trait]
+impl Handler for HttpHandler {
+    async fn deliver(&self, batch: Batch<'_>, timeout: Span) -> Vec<Outcome> {
+        let (endpoint, events) = (&self.endpoint, batch.events.len());
+        match self.post(&endpoint.path, protocol::request(endpoint, batch), timeout).await {
+            Ok(answer) => protocol::outcomes(endpoint, events, &answer),
+            Err(outcome) => vec![outcome; events],
+        }
+    }
+
+    async fn announce(&self, message: &Value, timeout: Span) -> Outcome {
+        let path = self.endpoint.lifecycle_path.as_deref().unwrap_or_default();
+        match self.post(path, protocol::Request::json(message), timeout).await {
+            Ok(answer) => answer.by_status(),
+            Err(outcome) => outcome,
+        }
+    }
+
+    async fn health(&self, timeout: Duration) -> Option<u16> {
+        let check = self.endpoint.health.as_ref()?;
+        let request = Request::get(format!("http://127.0.0.1:{}{}", check.port, check.path));
+        let request = check.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let answer = tokio::time::timeout(timeout, self.client.request(request.body(Full::default()).ok()?));
+        Some(answer.await.ok()?.ok()?.status().as_u16())
+    }
+
+    async fn is_listening(&self) -> bool {
+        tokio::net::TcpStream::connect(("127.0.0.1", self.endpoint.port)).await.is_ok()
+    }
+
+    fn listening_sockets(&self) -> BTreeSet<u64> {
+        sockets::listening_on(self.endpoint.port)
+    }
+}
+
+impl HttpHandler {
+    pub fn new(endpoint: &Endpoint) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        let mut builder = Client::builder(TokioExecutor::new());
+        let client = builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector);
+        Self { client, endpoint: endpoint.clone() }
+    }
+
+    /// Fails with the outcome of a call that has no whole answer.
+    async fn post(&self, path: &str, request: protocol::Request, timeout: Span) -> Result<Answer, Outcome> {
+        let protocol::Request { content_type, body, trace } = request;
+        let error = |message: String| CallError { status: None, message };
+        let late = || Outcome::TimedOut(error(format!("no answer within {timeout}")));
+        let lost = || Outcome::Lost(error("the connection ended in mid-call".to_owned()));
+        let deadline = Instant::now() + timeout.get();
+        let mut request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))
+            .header(header::CONTENT_TYPE, content_type);
+        if let Some(trace) = trace {
+            request = trace.state.into_iter().fold(request.header("traceparent", trace.parent), |request, state| {
+                request.header("tracestate", state)
+            });
+        }
+        let Ok(request) = request.body(Full::from(body)) else { return Err(Outcome::NotListening) };
+        let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
+            Ok(Ok(response)) => response.into_parts(),
+            Ok(Err(cause)) if cause.is_connect() => return Err(Outcome::NotListening),
+            Ok(Err(cause)) if cause.source().and_then(|e| e.downcast_ref()).is_some_and(hyper::Error::is_parse) => {
+                return Err(Outcome::Failed(error("the answer is not HTTP/1".to_owned())));
+            }
+            Ok(Err(_)) => return Err(lost()),
+            Err(_) => return Err(late()),
+        };
+        let is_understood = head.status.is_success() && protocol::of(&self.endpoint).reads_answers();
+        let (mut text, limit) = (Vec::new(), if is_understood { UNDERSTOOD } else { QUOTED });
+        let most = if head.status.is_success() { HEARD_OUT } else { limit };
+        match timeout_at(deadline, read(body, &mut text, limit, most)).await {
+            // A handler may send its status before it has done the work.
+            Err(_) if head.status.is_success() => Err(late()),
+            Ok(Err(_)) if head.status.is_success() => Err(lost()),
+            Ok(Ok(false)) if head.status.is_success() => {
+                Err(Outcome::Failed(error(format!("the answer is longer than {} MiB", HEARD_OUT >> 20))))
+            }
+            _ => {
+                let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+                let retry_after = asked.and_then(|value| retry_after(value, Timestamp::now()));
+                Ok(Answer { status: head.status.as_u16(), cut_short: text.len() >= limit, body: text, retry_after })
+            }
+        }
+    }
+}
+
+/// Keeps about `limit` bytes, and returns whether the body ended within `most`.
+async fn read(mut body: Incoming, text: &mut Vec<u8>, limit: usize, most: usize) -> Result<bool, hyper::Error> {
+    let mut length = 0;
+    while length < most {
+        let Some(frame) = body.frame().await else { return Ok(true) };
+        let data = frame?.into_data().unwrap_or_default();
+        if length < limit {
+            text.extend_from_slice(&data);
+        }
+        length += data.len();
+    }
+    Ok(false)
+}
+
+/// Seconds, or an HTTP date.
+fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+    match value.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => now.duration_until(jiff::fmt::rfc2822::parse(value).ok()?.timestamp()).try_into().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = "2026-01-02T03:04:05Z".parse().unwrap();
+        for (value, millis) in [
+            ("120", Some(120_000)),
+            ("0.5", Some(500)),
+            ("Fri, 02 Jan 2026 03:04:15 GMT", Some(10_000)),
+            ("Fri, 02 Jan 2026 03:04:00 GMT", None),
+            ("-1", None),
+            ("1e400", None),
+            ("soon", None),
+        ] {
+            assert_eq!(retry_after(value, now), millis.map(Duration::from_millis), "{value}");
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_lost_connection_closes_all_only_if_the_socket_is_new() {
+        use crate::{
+            api::Partition,
+            worker::call::{Presence, Subject},
+        };
+
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let endpoint = serde_json::json!({"serviceType": "t", "codePackage": "c", "port": address.port(), "path": "/"});
+        let presence = Presence::new(std::sync::Arc::new(HttpHandler::new(&serde_json::from_value(endpoint).unwrap())));
+        let subject = Subject { grant: None, partition: Partition::named("0") };
+        presence.opened(subject.clone(), presence.open().1);
+        presence.doubt();
+        assert!(presence.is_open(&subject));
+
+        drop(listener);
+        let _again = std::net::TcpListener::bind(address).unwrap();
+        presence.doubt();
+        assert!(!presence.is_open(&subject));
+    }
+}

@@ -1,0 +1,99 @@
+//! Gives each controller its context, and runs them.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::Client;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::{
+    circuit, command, group, lag, metrics, notice,
+    settings::Settings,
+    shared::{
+        caches::Caches, credentials::ServiceCredentials, events::Events, link::Links, queue::Outcome, queues::Queues,
+    },
+    survey, watches,
+};
+
+pub struct Controllers<'a> {
+    client: Client,
+    settings: &'a Settings,
+    links: Arc<Links>,
+    caches: Arc<Caches>,
+    queues: Arc<Queues>,
+    lags: Arc<lag::Lags>,
+    /// Cancelled once this operator leads and its caches are filled.
+    leading: CancellationToken,
+}
+
+impl<'a> Controllers<'a> {
+    pub fn new(client: Client, settings: &'a Settings, links: Arc<Links>) -> Self {
+        Self {
+            client,
+            settings,
+            links,
+            caches: Arc::default(),
+            queues: Arc::default(),
+            lags: Arc::default(),
+            leading: CancellationToken::new(),
+        }
+    }
+
+    pub fn metrics(&self) -> metrics::Context {
+        metrics::Context {
+            leading: self.leading.clone(),
+            caches: self.caches.clone(),
+            queues: self.queues.clone(),
+            lags: self.lags.clone(),
+        }
+    }
+
+    /// For as long as this operator leads.
+    pub async fn run(&self) {
+        let watching = watches::Context {
+            client: &self.client,
+            settings: self.settings,
+            caches: &self.caches,
+            queues: &self.queues,
+        };
+        let controlling = async {
+            self.caches.until_filled().await;
+            info!("reconciling");
+            self.leading.cancel();
+            self.control().await;
+        };
+        tokio::join!(watches::run(&watching), controlling);
+    }
+
+    async fn control(&self) {
+        let (client, settings) = (&self.client, self.settings);
+        let (caches, queues, lags) = (&*self.caches, &*self.queues, &*self.lags);
+        let credentials = &ServiceCredentials::new(client.clone(), self.caches.clone());
+        let events = &Events { client: client.clone(), identity: settings.identity.clone() };
+        let (surveys, posts) = (&survey::Surveys::default(), &notice::Posts::default());
+
+        let sources = group::Sources { caches, surveys, lags, upgrades: &Default::default(), worker: &settings.worker };
+        let group = &group::Context { client, sources, queues, events, refusals: Default::default() };
+        let circuit = &circuit::Context { client, caches, posts };
+        let survey = &survey::Context { caches, queues, credentials, surveys };
+        let lag = &lag::Context { caches, queues, credentials, events, survey, lags, polls: &Default::default() };
+        let command = &command::Context { client, caches, credentials };
+        let notice = &notice::Context { client, settings, caches, queues, events, links: &self.links, posts };
+        tokio::join!(
+            queues.group.run(16, |key| once_seen(caches.sees(&key.namespace), group::reconcile(group, key))),
+            queues.invalid.run(1, |key| group::report_invalid(group, key)),
+            queues.circuit.run(16, |key| once_seen(caches.sees(&key.namespace), circuit::reconcile(circuit, key))),
+            queues.survey.run(16, |key| survey::reconcile(survey, key)),
+            queues.lag.run(usize::MAX, |key| lag::reconcile(lag, key)),
+            queues.command.run(4, |key| command::reconcile(command, key)),
+            queues.notice.run(16, |key| notice::reconcile(notice, key)),
+        );
+    }
+}
+
+async fn once_seen(seen: bool, pass: impl Future<Output = Outcome>) -> Outcome {
+    if seen { pass.await } else { Ok(Some(Instant::now() + Duration::from_secs(1))) }
+}

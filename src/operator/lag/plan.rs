@@ -1,0 +1,48 @@
+//! What is known of each service's lag, and when to measure it next. Pure.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+
+use super::read::Situation;
+use crate::{api::PartitionedService, operator::shared::key::Key, rules::scaling::Tracker};
+
+const INTERVAL: Duration = Duration::from_secs(15);
+
+/// After a change that someone may be watching.
+const SOON: Duration = Duration::from_secs(2);
+
+/// By service.
+pub type Lags = Mutex<BTreeMap<Key, Watch>>;
+
+pub struct Watch {
+    uid: Option<String>,
+    pub began: Timestamp,
+    pub tracker: Tracker,
+    /// When the last poll ended, and how the service stood when it began.
+    pub polled: Option<(Instant, Situation)>,
+}
+
+impl Watch {
+    pub fn new(service: &PartitionedService, now: Timestamp) -> Self {
+        Self { uid: service.uid(), began: now, tracker: Tracker::new(service), polled: None }
+    }
+
+    pub fn next_poll(&self, service: &PartitionedService, situation: &Situation) -> Option<Instant> {
+        let (time, then) = self.polled.as_ref()?;
+        Some(*time + if then == situation { interval(service) } else { SOON.min(interval(service)) })
+    }
+
+    pub fn is_of(&self, service: &PartitionedService) -> bool {
+        self.uid == service.uid()
+    }
+}
+
+pub fn interval(service: &PartitionedService) -> Duration {
+    service.spec.autoscaling.as_ref().map_or(INTERVAL, |rules| rules.poll_interval.get())
+}

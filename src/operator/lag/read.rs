@@ -1,0 +1,50 @@
+//! How a service stands: in the caches, and at its hubs and its store.
+
+use crate::{
+    api::{Action, Checkpoints, CircuitState, PartitionedService, Problem},
+    operator::shared::{
+        caches::Caches,
+        key::{Key, Tag},
+    },
+    rules::scaling::{Circumstances, Standing},
+    worker::{inspect, ports::Connector},
+};
+
+/// The generation, the reason of `Ready`, and the commands that wait.
+pub type Situation = (Option<i64>, Option<String>, usize);
+
+pub fn situation(caches: &Caches, key: &Key, service: &PartitionedService) -> Situation {
+    let commands = caches.commands.tagged(&Tag::Service(key.clone()));
+    let acting = commands.iter().filter(|it| matches!(it.spec.action, Action::Replay | Action::Rewind)).count();
+    (service.metadata.generation, service.condition("Ready").map(|ready| ready.reason.clone()), acting)
+}
+
+pub async fn measure(
+    connector: &dyn Connector,
+    service: &PartitionedService,
+    checkpoints: &Checkpoints,
+) -> Result<Vec<Standing>, Problem> {
+    let mut all = Vec::new();
+    for input in &service.spec.inputs {
+        let standings = inspect::standings(connector, input, checkpoints).await;
+        all.extend(standings.map_err(|problem| problem.within(format!("input {}", input.name)))?);
+    }
+    Ok(all)
+}
+
+pub fn circumstances(caches: &Caches, key: &Key, service: &PartitionedService) -> Circumstances {
+    let tag = Tag::Service(key.clone());
+    let hosts = caches.activations.tagged(&tag);
+    let readers = hosts.iter().filter_map(|host| host.report_on(&key.name)).flat_map(|report| &report.readers);
+    let circuit = service.circuit_name().and_then(|name| caches.circuits.get(&key.beside(&name)));
+    let closed =
+        circuit.is_some_and(|circuit| circuit.status.as_ref().is_some_and(|it| it.state == CircuitState::Closed));
+    Circumstances {
+        stalled: readers
+            .filter(|reader| reader.is_stalled())
+            .map(|reader| reader.grant.hub_partition.clone())
+            .collect(),
+        restrained: service.is_stopped() || !closed || service.known_inputs().len() != service.spec.inputs.len(),
+        replaying: caches.commands.tagged(&tag).iter().any(|it| it.spec.action == Action::Replay && !it.is_finished()),
+    }
+}

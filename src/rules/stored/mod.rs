@@ -1,0 +1,10 @@
+//! The formats of what Penstock stores. `docs/storage.md` describes them.
+
+mod blob;
+pub mod checkpoint;
+pub mod dead_letter;
+pub mod origin;
+mod source;
+
+pub use blob::{Blob, Head, Metadata};
+pub use source::Source;

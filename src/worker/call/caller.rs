@@ -1,0 +1,123 @@
+//! One service's calls to its handler.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, RwLock},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::presence::{Presence, Subject};
+use crate::{
+    api::{Endpoint, HealthCheck, Span},
+    rules::{
+        delivery::{CallEnd, Outcome},
+        retry::{Backoff, Retries},
+    },
+    worker::{
+        metrics::Meter,
+        ports::{Batch, Handler},
+    },
+};
+
+/// A dying process may still accept a connection. Without this pause the next event would take the blame.
+const TIME_TO_DIE: Duration = Duration::from_millis(250);
+const LONGEST_HEALTH_CHECK: Duration = Duration::from_secs(10);
+const LISTENING_CHECKS: Backoff = Backoff::millis(20, 250);
+
+/// Held for reading by every call to a code package, and for writing by a call that must be alone.
+pub type Gate = Arc<RwLock<()>>;
+
+pub struct Caller {
+    pub handler: Arc<dyn Handler>,
+    pub endpoint: Endpoint,
+    /// What the handler has been told that it hosts, if it wants to be told.
+    pub presence: Option<Presence>,
+    pub meter: Meter,
+    gate: Gate,
+    /// The queue in which a probe's calls wait, so that hub partitions take turns.
+    probe_turn: Mutex<()>,
+}
+
+#[derive(Clone, Copy)]
+pub struct CallOptions {
+    pub timeout: Span,
+    /// No other call may be under way in the code package.
+    pub alone: bool,
+    pub probe: bool,
+    pub is_suspect: bool,
+}
+
+impl Caller {
+    pub fn new(handler: Arc<dyn Handler>, endpoint: &Endpoint, gate: Gate, meter: Meter) -> Self {
+        let presence = endpoint.lifecycle_path.as_ref().map(|_| Presence::new(handler.clone()));
+        Self { handler, endpoint: endpoint.clone(), presence, meter, gate, probe_turn: Mutex::new(()) }
+    }
+
+    pub async fn until_listening(&self) {
+        let mut checks = Retries::new(LISTENING_CHECKS);
+        while !self.handler.is_listening().await {
+            sleep(checks.next_wait()).await;
+        }
+    }
+
+    /// Returns `None` if `stop` came before the call's turn. A call that has begun is seen through.
+    pub async fn call(
+        &self,
+        batch: Batch<'_>,
+        options: CallOptions,
+        subjects: &[Subject],
+        stop: &CancellationToken,
+    ) -> Option<CallEnd> {
+        let turn = async {
+            let probe = if options.probe { Some(self.probe_turn.lock().await) } else { None };
+            match options.alone {
+                true => (probe, None, Some(self.gate.write().await)),
+                false => (probe, Some(self.gate.read().await), None),
+            }
+        };
+        let _turn = stop.run_until_cancelled(turn).await.filter(|_| !stop.is_cancelled())?;
+        if self.presence.as_ref().is_some_and(|presence| !subjects.iter().all(|subject| presence.is_open(subject))) {
+            return Some(Outcome::NotListening.into());
+        }
+        // An event that hangs or kills the handler silences its health check too, and would never get a strike.
+        let health_before = if options.is_suspect { self.ask_health(options.timeout, stop).await } else { None };
+        if stop.is_cancelled() {
+            return None;
+        }
+        let (events, start) = (batch.events.len(), Instant::now());
+        let outcome = Outcome::of_batch(self.handler.deliver(batch, options.timeout).await);
+        let took = start.elapsed();
+        self.meter.call(&outcome, events, took);
+        if let (Some(presence), Outcome::Lost(_) | Outcome::NotListening) = (&self.presence, &outcome) {
+            presence.doubt();
+        }
+        if matches!(outcome, Outcome::Lost(_)) {
+            sleep(TIME_TO_DIE).await;
+        }
+        let mut unhealthy = None;
+        let has_failed = matches!(outcome, Outcome::Failed(_) | Outcome::TimedOut(_) | Outcome::Lost(_));
+        if let Some(check) = self.endpoint.health.as_ref().filter(|_| has_failed && events == 1) {
+            let may_be_silenced = !matches!(outcome, Outcome::Failed(_));
+            let status = self.ask_health(options.timeout, stop).await.or(health_before.filter(|_| may_be_silenced));
+            unhealthy = complaint(check, status);
+        }
+        Some(CallEnd { outcome, took, unhealthy })
+    }
+
+    async fn ask_health(&self, timeout: Span, stop: &CancellationToken) -> Option<u16> {
+        stop.run_until_cancelled(self.handler.health(timeout.get().min(LONGEST_HEALTH_CHECK))).await?
+    }
+}
+
+/// What to say of the health check's answer, unless it is a pass.
+fn complaint(check: &HealthCheck, status: Option<u16>) -> Option<String> {
+    let name = if check.is_readiness_probe { "readiness probe" } else { "health check" };
+    let path = check.path.split('?').next().unwrap_or_default();
+    match status {
+        Some(status) if check.passes(status) => None,
+        Some(status) => Some(format!("the handler's {name} {path} answers {status}")),
+        None => Some(format!("the handler's {name} {path} does not answer on 127.0.0.1:{}", check.port)),
+    }
+}

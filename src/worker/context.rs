@@ -1,0 +1,70 @@
+//! What the tasks of one reader share.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    call::Caller,
+    job::Job,
+    ports::{Interruption, Ports, Store},
+    status::{Intake, Reporter},
+};
+use crate::api::{HubPartition, Problem, Reason};
+
+pub struct ReaderContext {
+    pub job: Job,
+    pub reporter: Reporter,
+    pub caller: Arc<Caller>,
+    pub ports: Ports,
+    pub stop: CancellationToken,
+    /// Otherwise it runs within `penstock run`.
+    pub on_a_cluster: bool,
+    /// Kept for as long as it works.
+    pub store: Mutex<Option<Arc<dyn Store>>>,
+}
+
+/// Why a reader has to begin again, and which of its partitions is the cause.
+#[derive(Clone)]
+pub struct Fault {
+    pub partition: usize,
+    pub cause: Interruption,
+}
+
+/// Whether someone else now holds the checkpoint.
+pub fn is_superseded(problem: &Problem) -> bool {
+    matches!(problem.reason, Reason::Fenced | Reason::ConsumerGroupInUse)
+}
+
+impl ReaderContext {
+    /// After a failure the Secret is read again: its key may have been rotated.
+    pub async fn with_store<T, F>(&self, work: impl FnOnce(Arc<dyn Store>) -> F) -> Result<T, Problem>
+    where
+        F: Future<Output = Result<T, Problem>>,
+    {
+        let known = self.store.lock().clone();
+        let store = match known {
+            Some(store) => store,
+            None => {
+                let store = self.ports.connector.store(&self.job.checkpoints).await?;
+                self.store.lock().insert(store).clone()
+            }
+        };
+        work(store).await.inspect_err(|_| *self.store.lock() = None)
+    }
+
+    pub fn report(&self, Fault { partition, cause }: Fault) {
+        let intake = match cause {
+            Interruption::Problem(problem) => Intake::Stalled(problem),
+            Interruption::StartOver(why) => Intake::Connecting(why),
+        };
+        self.reporter.intake(partition, intake);
+    }
+
+    /// The arguments with which `penstock skip` or `rewind` finds a hub partition.
+    pub fn command_arguments(&self, place: &HubPartition) -> String {
+        let (namespace, service) = self.job.owner.split_once('/').unwrap_or_default();
+        format!("{service} -n {namespace} --input {} --partition {}", place.input, place.id)
+    }
+}

@@ -1,0 +1,79 @@
+//! An event hub as an input.
+
+mod follow;
+mod seek;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use crate::{
+    api::{Problem, StartAt},
+    rules::{
+        delivery::Notes,
+        event::{Event, Position},
+        input::hub::{
+            Backlog, HubInfo, HubPosition, {self},
+        },
+        stored::Source,
+    },
+    worker::ports::{Found, Goal, HubClient, Input, Interruption, Outlet, Reading},
+};
+
+pub struct HubInput {
+    pub client: Box<dyn HubClient>,
+    pub source: Source,
+}
+
+#[async_trait]
+impl Input for HubInput {
+    fn source(&self) -> &Source {
+        &self.source
+    }
+
+    async fn info(&self) -> Result<HubInfo, Problem> {
+        self.client.info().await
+    }
+
+    async fn first_position(&self, id: &str, start_at: StartAt) -> Result<Position, Problem> {
+        match start_at {
+            // It is resolved here, once: a reconnection must not move it.
+            StartAt::Latest => Ok(self.client.partition(id).await?.last),
+            _ => Ok(Position::start()),
+        }
+    }
+
+    /// A hub's sequence numbers never change.
+    async fn bears_out(&self, _: &Position, _: &Notes) -> Result<bool, Problem> {
+        Ok(true)
+    }
+
+    async fn read(&self, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Interruption> {
+        Ok(follow::follow(&*self.client, reading, outlet).await?)
+    }
+
+    async fn backlog(
+        &self,
+        id: &str,
+        start_at: StartAt,
+        position: &Position,
+        created: Option<Timestamp>,
+    ) -> Result<Backlog, Problem> {
+        Ok(hub::backlog(start_at, position, &self.client.partition(id).await?, created))
+    }
+
+    async fn event(&self, id: &str, _: &Position, sequence: i64, epoch: i64) -> Result<Option<Event>, Problem> {
+        if self.client.partition(id).await?.first > sequence {
+            return Ok(None);
+        }
+        let first = self.client.peek(id, HubPosition::after(&Position::before(sequence)), Some(epoch)).await?;
+        Ok(Some(first).filter(|event| event.sequence == sequence))
+    }
+
+    async fn seek(&self, id: &str, goal: Goal, start_at: StartAt, epoch: Option<i64>) -> Result<Found, Problem> {
+        seek::seek(&*self.client, id, goal, start_at, epoch).await
+    }
+
+    async fn close(self: Box<Self>) {
+        self.client.close().await;
+    }
+}

@@ -1,0 +1,87 @@
+//! The step that makes the dispatcher's calls to the handler.
+
+use std::time::Instant;
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+
+use super::checkpoint::Change;
+use crate::{
+    api::OnFailure,
+    rules::{
+        circuit::Mode,
+        delivery::{CallEnd, Dispatcher, Outcome},
+    },
+    worker::{
+        call::CallOptions,
+        context::ReaderContext,
+        ports::{Batch, Envelope},
+    },
+};
+
+pub struct EndedCall {
+    lane: usize,
+    events: usize,
+    /// `None` if the stop came before its turn.
+    end: Option<CallEnd>,
+}
+
+pub struct Deliver<'a> {
+    context: &'a ReaderContext,
+    envelopes: &'a [Envelope],
+    calls: FuturesUnordered<BoxFuture<'a, EndedCall>>,
+}
+
+impl<'a> Deliver<'a> {
+    pub fn new(context: &'a ReaderContext, envelopes: &'a [Envelope]) -> Self {
+        Self { context, envelopes, calls: FuturesUnordered::new() }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub fn start(&mut self, dispatcher: &mut Dispatcher, now: Instant) {
+        let (ReaderContext { job, caller, stop, .. }, envelopes) = (self.context, self.envelopes);
+        for call in dispatcher.next_calls(now) {
+            let options = CallOptions {
+                timeout: job.delivery.timeout,
+                alone: call.alone,
+                probe: job.mode != Mode::Run,
+                is_suspect: call.is_suspect,
+            };
+            let calling = async move {
+                let end = caller.call(Batch { events: &call.events, envelopes }, options, &job.subjects, stop).await;
+                EndedCall { lane: call.lane, events: call.events.len(), end }
+            };
+            self.calls.push(calling.boxed());
+        }
+    }
+
+    pub async fn next_end(&mut self) -> Option<EndedCall> {
+        self.calls.next().await
+    }
+
+    pub fn finish(
+        &self,
+        EndedCall { lane, events, end }: EndedCall,
+        dispatcher: &mut Dispatcher,
+        now: Instant,
+    ) -> Change {
+        let Some(end) = end else {
+            dispatcher.withdraw(lane);
+            return Change::None;
+        };
+        let outcome = end.outcome.clone();
+        let failure = dispatcher.finish(lane, end, now);
+        let blocks = failure.is_some() && self.context.job.delivery.on_failure == OnFailure::Block;
+        self.context.reporter.call_ended(&outcome, events, failure);
+        // Whatever killed the handler may take the pod next, and `penstock skip` looks in the checkpoint.
+        if matches!(outcome, Outcome::Lost(_)) || blocks {
+            Change::Urgent
+        } else if outcome.verdict().is_some() {
+            Change::Ordinary
+        } else {
+            Change::None
+        }
+    }
+}

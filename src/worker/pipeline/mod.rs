@@ -1,0 +1,160 @@
+//! A reader's steps in one loop: read, order, deliver, dead-letter, checkpoint.
+//!
+//! The [`Dispatcher`] orders the events and makes every decision. A step only starts the work that is due, and tells
+//! the dispatcher how it ended.
+
+mod checkpoint;
+mod dead_letter;
+mod deliver;
+mod read;
+mod retrying;
+
+use std::time::{Duration, Instant};
+
+use checkpoint::{Change, Checkpoints};
+use dead_letter::DeadLetters;
+use deliver::Deliver;
+use jiff::Timestamp;
+use read::{Arrival, Read};
+use tracing::{info, warn};
+
+use super::{
+    context::{Fault, ReaderContext},
+    feed::FeedHandle,
+    ports::{Envelope, clock},
+    status::Progress,
+    storage::checkpoint::CheckpointWriter,
+};
+use crate::rules::delivery::Dispatcher;
+
+/// How long a stop waits for the store after the last call has ended. It is within the grace period.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
+
+struct Pipeline<'a> {
+    context: &'a ReaderContext,
+    dispatcher: Dispatcher,
+    read: Read<'a>,
+    deliver: Deliver<'a>,
+    dead_letters: DeadLetters<'a>,
+    checkpoints: Checkpoints<'a>,
+}
+
+/// There is a feed and a writer for each partition. Returns `Ok` after a stop.
+pub async fn run(
+    context: &ReaderContext,
+    dispatcher: Dispatcher,
+    feeds: Vec<FeedHandle>,
+    writers: Vec<CheckpointWriter>,
+) -> Result<(), Fault> {
+    let envelope = |(partition, feed): (usize, &FeedHandle)| {
+        let (_, notes) = dispatcher.checkpoint(partition);
+        Envelope::new(&feed.source, &context.job.partitions[partition].grant.hub_partition, notes.rewound)
+    };
+    let envelopes: Vec<_> = feeds.iter().enumerate().map(envelope).collect();
+    let mut pipeline = Pipeline {
+        context,
+        read: Read::new(context, feeds),
+        deliver: Deliver::new(context, &envelopes),
+        dead_letters: DeadLetters::new(context, &envelopes),
+        checkpoints: Checkpoints::new(context, writers, &dispatcher, clock::instant()),
+        dispatcher,
+    };
+    let result = pipeline.run().await;
+    context.reporter.progress(Progress::default());
+    pipeline.abandon_work().close().await;
+    result
+}
+
+impl<'a> Pipeline<'a> {
+    async fn run(&mut self) -> Result<(), Fault> {
+        let (mut drained, mut give_up) = (false, None);
+        loop {
+            let now = clock::instant();
+            drained |= self.read.has_drained(&mut self.dispatcher, now);
+            let stopping = self.context.stop.is_cancelled() || drained;
+            let calls_are_over = stopping && self.deliver.is_idle();
+
+            if !stopping {
+                self.deliver.start(&mut self.dispatcher, now);
+            }
+            self.dead_letters.start(&self.dispatcher, now);
+            self.checkpoints.start(&self.dispatcher, calls_are_over && self.dead_letters.is_idle(), now);
+            self.read.ask_for_tails(&self.dispatcher);
+            self.report(now);
+
+            if calls_are_over && self.may_end(*give_up.get_or_insert(now + STOP_PATIENCE), now) {
+                return self.read.end.take().filter(|_| drained).map_or(Ok(()), Err);
+            }
+            let wakes = self.checkpoints.wakes().chain([
+                self.dispatcher.next_wake(now),
+                self.dead_letters.next_wake(),
+                give_up,
+            ]);
+            let wake = wakes.flatten().filter(|time| *time > now).min();
+            self.take_next(stopping, wake).await?;
+        }
+    }
+
+    /// Waits for the next thing to happen, and passes it on.
+    async fn take_next(&mut self, stopping: bool, wake: Option<Instant>) -> Result<(), Fault> {
+        let Self { context, dispatcher, read, deliver, dead_letters, checkpoints } = self;
+        tokio::select! {
+            biased;
+            Some(write) = checkpoints.next_end() => checkpoints.finish(write, clock::instant())?,
+            Some(result) = dead_letters.next_end() => {
+                let now = clock::instant();
+                checkpoints.note(dead_letters.finish(result, dispatcher, now), now);
+            }
+            Some(call) = deliver.next_end() => {
+                let now = clock::instant();
+                checkpoints.note(deliver.finish(call, dispatcher, now), now);
+            }
+            arrival = read.next(dispatcher, stopping) => match arrival {
+                Arrival::FeedEnded(fault) => read.feed_ended(fault)?,
+                Arrival::Item(partition, item) => {
+                    let now = clock::instant();
+                    if read.take(partition, item, dispatcher, now) {
+                        checkpoints.note_in(partition, Change::Ordinary, now);
+                    }
+                }
+            },
+            () = context.stop.cancelled(), if !stopping => {}
+            () = clock::sleep_until(wake) => {}
+        }
+        Ok(())
+    }
+
+    /// For when the last call has ended.
+    fn may_end(&self, give_up: Instant, now: Instant) -> bool {
+        let is_stored = self.checkpoints.are_stored() && self.dispatcher.next_dead_letter().is_none();
+        let after = self.checkpoints.stored_sequence();
+        if is_stored {
+            info!(after, "stopped at a checkpoint");
+        } else if now >= give_up {
+            warn!(after, "stopped before all was stored; later events will come again");
+        }
+        is_stored || now >= give_up
+    }
+
+    fn report(&mut self, now: Instant) {
+        let dispatcher = &mut self.dispatcher;
+        let mut progress = Progress {
+            stall: self.dead_letters.problem(dispatcher).or_else(|| dispatcher.stall(now)),
+            saving: self.checkpoints.problem(),
+            waiting: dispatcher.waiting(),
+            probe_end: dispatcher.probe_end(),
+            idle: dispatcher.is_idle(),
+            ..Progress::default()
+        };
+        if let Some(orderer) = &mut dispatcher.orderer {
+            (progress.counts, progress.held) = (Some(orderer.take_counts()), orderer.held());
+            progress.watermark = Some(orderer.watermark()).filter(|time| *time > Timestamp::MIN);
+        }
+        self.context.reporter.progress(progress);
+    }
+
+    /// Drops the calls and writes that are under way, of which there are none after a clean stop.
+    fn abandon_work(self) -> Read<'a> {
+        self.read
+    }
+}

@@ -1,0 +1,127 @@
+//! The step that takes the feeds' events to the dispatcher, which orders them.
+
+use std::{future::poll_fn, task::Poll, time::Instant};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
+
+use crate::{
+    api::Reason,
+    rules::delivery::Dispatcher,
+    worker::{
+        context::{Fault, ReaderContext, is_superseded},
+        feed::{FeedHandle, Item},
+        ports::Interruption,
+        task::send_if_new,
+    },
+};
+
+pub enum Arrival {
+    /// With its partition.
+    Item(usize, Item),
+    FeedEnded(Fault),
+}
+
+pub struct Read<'a> {
+    context: &'a ReaderContext,
+    /// These two have one for each partition.
+    items: Vec<mpsc::Receiver<Item>>,
+    due: Vec<watch::Sender<Option<Timestamp>>>,
+    feeds: FuturesUnordered<BoxFuture<'static, Fault>>,
+    /// Partitions are read in turn, from this one.
+    turn: usize,
+    /// Why the first feed to end did so.
+    pub end: Option<Fault>,
+}
+
+impl<'a> Read<'a> {
+    pub fn new(context: &'a ReaderContext, handles: Vec<FeedHandle>) -> Self {
+        let (mut all_items, mut all_due, feeds) = (Vec::new(), Vec::new(), FuturesUnordered::new());
+        for (partition, FeedHandle { items, due, task, .. }) in handles.into_iter().enumerate() {
+            let fault = move |ended| match ended {
+                Some(Err(cause)) => Fault { partition, cause },
+                _ => {
+                    Fault { partition, cause: Reason::HubUnreachable.because("the client failed; reconnecting").into() }
+                }
+            };
+            all_items.push(items);
+            all_due.push(due);
+            feeds.push(task.map(fault).boxed());
+        }
+        Self { context, items: all_items, due: all_due, feeds, turn: 0, end: None }
+    }
+
+    /// An item comes only from a partition that the dispatcher wants, and not while `stopping`.
+    pub async fn next(&mut self, dispatcher: &Dispatcher, stopping: bool) -> Arrival {
+        let count = self.items.len();
+        poll_fn(|task| {
+            if let Poll::Ready(Some(fault)) = self.feeds.poll_next_unpin(task) {
+                return Poll::Ready(Arrival::FeedEnded(fault));
+            }
+            let in_turn = (self.turn..self.turn + count).map(|index| index % count);
+            for partition in in_turn.filter(|partition| !stopping && dispatcher.wants(*partition)) {
+                if let Poll::Ready(Some(item)) = self.items[partition].poll_recv(task) {
+                    return Poll::Ready(Arrival::Item(partition, item));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Takes the item and those that wait behind it. Returns whether any was an event.
+    pub fn take(&mut self, partition: usize, first: Item, dispatcher: &mut Dispatcher, now: Instant) -> bool {
+        let (mut next, mut has_events) = (Some(first), false);
+        while let Some(item) = next {
+            match item {
+                Item::Event(event, _room) => {
+                    dispatcher.push(event, now);
+                    has_events = true;
+                }
+                Item::Tail(sequence, as_of) => dispatcher.set_tail(partition, sequence, as_of, now),
+            }
+            next = if dispatcher.wants(partition) { self.items[partition].try_recv().ok() } else { None };
+        }
+        self.turn = partition + 1;
+        has_events
+    }
+
+    /// Fails if another reader has taken over, as then nothing more may be delivered.
+    pub fn feed_ended(&mut self, fault: Fault) -> Result<(), Fault> {
+        if matches!(&fault.cause, Interruption::Problem(problem) if is_superseded(problem)) {
+            return Err(fault);
+        }
+        self.context.report(fault.clone());
+        self.end.get_or_insert(fault);
+        Ok(())
+    }
+
+    /// Whether a feed has ended and what it read has been delivered, which the hub may no longer have.
+    pub fn has_drained(&self, dispatcher: &mut Dispatcher, now: Instant) -> bool {
+        let Some(Fault { partition, cause }) = self.end.as_ref().filter(|end| self.items[end.partition].is_empty())
+        else {
+            return false;
+        };
+        let holds = cause.is_position_lost() && dispatcher.cut_off(*partition, now);
+        let spent = dispatcher.holds_only_suspects();
+        if spent && cause.is_position_lost() {
+            dispatcher.abandon(*partition);
+        }
+        spent && !holds && dispatcher.next_dead_letter().is_none()
+    }
+
+    /// Tells the feeds when held events need to hear from them.
+    pub fn ask_for_tails(&self, dispatcher: &Dispatcher) {
+        let Some(orderer) = &dispatcher.orderer else { return };
+        for (partition, due) in self.due.iter().enumerate() {
+            send_if_new(due, orderer.due(partition));
+        }
+    }
+
+    /// Ends the feeds, and waits until they have closed their connections.
+    pub async fn close(mut self) {
+        self.items.clear();
+        while self.feeds.next().await.is_some() {}
+    }
+}

@@ -1,0 +1,35 @@
+//! A write that is tried until it works.
+
+use std::time::Instant;
+
+use crate::{
+    api::Problem,
+    rules::retry::{Backoff, Retries},
+    worker::ports::Clock,
+};
+
+pub struct Retrying {
+    /// What came of the last try.
+    pub problem: Option<Problem>,
+    pub not_before: Option<Instant>,
+    retries: Retries,
+}
+
+impl Retrying {
+    pub fn new() -> Self {
+        Self { problem: None, not_before: None, retries: Retries::new(Backoff::USUAL) }
+    }
+
+    pub fn may_try(&self, now: Instant) -> bool {
+        self.not_before.is_none_or(|time| now >= time)
+    }
+
+    pub fn succeeded(&mut self) {
+        *self = Self::new();
+    }
+
+    pub fn failed(&mut self, problem: Problem, clock: &dyn Clock, now: Instant) {
+        self.problem = Some(problem);
+        self.not_before = Some(now + self.retries.next_spread_wait(clock.random()));
+    }
+}

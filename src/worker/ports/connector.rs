@@ -1,0 +1,18 @@
+//! From what a spec says to inputs and stores.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Input, Store};
+use crate::api::{
+    Checkpoints, Problem, {self},
+};
+
+/// Each call looks up the credentials again, so that a rotated key is picked up.
+#[async_trait]
+pub trait Connector: Send + Sync {
+    async fn input(&self, spec: &api::Input) -> Result<Box<dyn Input>, Problem>;
+
+    async fn store(&self, spec: &Checkpoints) -> Result<Arc<dyn Store>, Problem>;
+}

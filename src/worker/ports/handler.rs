@@ -1,0 +1,58 @@
+//! The user's handler.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::{
+    api::{HubPartition, Span},
+    rules::{
+        delivery::{Again, Outcome},
+        event::Event,
+        stored::Source,
+    },
+};
+
+#[async_trait]
+pub trait Handler: Send + Sync {
+    /// Makes one call, and returns one outcome for each event.
+    async fn deliver(&self, batch: Batch<'_>, timeout: Span) -> Vec<Outcome>;
+
+    /// Makes an `open` or a `close` call.
+    async fn announce(&self, message: &Value, timeout: Span) -> Outcome;
+
+    /// The status with which its health check answers, if it does in time.
+    async fn health(&self, timeout: Duration) -> Option<u16>;
+
+    async fn is_listening(&self) -> bool;
+
+    /// Numbers that name its listening sockets, where those can be seen. A new process has new ones.
+    fn listening_sockets(&self) -> BTreeSet<u64>;
+}
+
+/// The events of one call. Unless the endpoint takes batches there is one.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    pub events: &'a [Arc<Event>],
+    /// Indexed by an event's `partition`.
+    pub envelopes: &'a [Envelope],
+}
+
+/// What all events of one hub partition share.
+pub struct Envelope {
+    pub source: Source,
+    pub url: String,
+    pub place: HubPartition,
+    again: Option<Again>,
+}
+
+impl Envelope {
+    pub fn new(source: &Source, place: &HubPartition, again: Option<Again>) -> Self {
+        Self { source: source.clone(), url: source.url(), place: place.clone(), again }
+    }
+
+    pub fn replay_id(&self, event: &Event) -> Option<&str> {
+        self.again.as_ref().filter(|again| again.covers(event)).map(|again| again.id.as_str())
+    }
+}

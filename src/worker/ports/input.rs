@@ -1,0 +1,129 @@
+//! Where events come from.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::Clock;
+use crate::{
+    api::{Problem, Reason, StartAt},
+    rules::{
+        delivery::Notes,
+        event::{Event, Position},
+        input::hub::{Backlog, HubInfo},
+        stored::Source,
+    },
+};
+
+/// One connection to an input, which has one or more partitions. After any error, close it and make another.
+///
+/// A [`Position`] is what a checkpoint holds. Only the input knows what its offset means.
+#[async_trait]
+pub trait Input: Send + Sync {
+    fn source(&self) -> &Source;
+
+    async fn info(&self) -> Result<HubInfo, Problem>;
+
+    /// Where a partition that has no checkpoint starts.
+    async fn first_position(&self, id: &str, start_at: StartAt) -> Result<Position, Problem>;
+
+    /// Whether the sequence numbers in the notes still mean the same events.
+    async fn bears_out(&self, position: &Position, notes: &Notes) -> Result<bool, Problem>;
+
+    /// Sends the events after the position, in order and without gaps. Returns `Ok` to ask for a new connection.
+    async fn read(&self, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Interruption>;
+
+    /// `created` is from [`Self::info`].
+    async fn backlog(
+        &self,
+        id: &str,
+        start_at: StartAt,
+        position: &Position,
+        created: Option<Timestamp>,
+    ) -> Result<Backlog, Problem>;
+
+    /// One event beyond the position, if it is still there.
+    async fn event(&self, id: &str, position: &Position, sequence: i64, epoch: i64) -> Result<Option<Event>, Problem>;
+
+    /// The position that a rewind asks for. Without an epoch no reader is disturbed.
+    async fn seek(&self, id: &str, goal: Goal, start_at: StartAt, epoch: Option<i64>) -> Result<Found, Problem>;
+
+    async fn close(self: Box<Self>);
+}
+
+/// The reading of one partition. It outlives a connection.
+pub struct Reading {
+    pub id: String,
+    pub epoch: i64,
+    pub start_at: StartAt,
+    /// After the last event sent.
+    pub position: Position,
+    /// The sequence number and offset to which the checkpoint's notes go.
+    pub noted_through: Option<(i64, String)>,
+    pub max_buffered_bytes: u64,
+    /// The size of the largest event on the last connection.
+    pub largest_event: usize,
+    /// The time as of which a held event waits to hear that this partition is quiet.
+    pub due: watch::Receiver<Option<Timestamp>>,
+    /// How many partitions of the service, on all its workers, may be waiting like that.
+    pub partitions_in_service: usize,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Reading {
+    pub fn pass(&mut self, event: &Event) {
+        (self.position.sequence, self.position.enqueued) = (event.sequence, Some(event.enqueued));
+        self.position.offset.clone_from(&event.offset);
+    }
+}
+
+/// Takes what an input reads. Sending waits while there is no room.
+#[async_trait]
+pub trait Outlet: Send {
+    async fn send_event(&mut self, event: Box<Event>);
+
+    /// Every event that arrived before `as_of` has a sequence number up to `sequence`.
+    async fn send_tail(&mut self, sequence: i64, as_of: Timestamp);
+
+    /// The connection has been seen to work.
+    fn report_flowing(&self);
+
+    /// Fails if the checkpoint is no longer this reader's.
+    async fn confirm_claim(&mut self) -> Result<(), Problem>;
+}
+
+/// Why reading has stopped.
+#[derive(Clone, Debug)]
+pub enum Interruption {
+    Problem(Problem),
+    /// Nothing is wrong, but the reader has to begin again from its checkpoint, for this reason.
+    StartOver(&'static str),
+}
+
+impl From<Problem> for Interruption {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl Interruption {
+    pub fn is_position_lost(&self) -> bool {
+        matches!(self, Self::Problem(problem) if problem.reason == Reason::PositionLost)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    Earliest,
+    Latest,
+    Time(Timestamp),
+    Sequence(i64),
+}
+
+pub struct Found {
+    pub position: Position,
+    /// The sequence number of the event that follows it, where numbers last.
+    pub next: Option<i64>,
+}

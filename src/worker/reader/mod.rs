@@ -1,0 +1,73 @@
+//! The life of one job: open its partitions, then feed a pipeline until told to stop.
+
+mod open;
+
+use std::sync::Arc;
+
+use open::{Losses, Opened, open_all};
+use tokio::time::sleep;
+use tracing::info;
+
+use super::{
+    context::{Fault, ReaderContext},
+    feed, pipeline,
+    ports::Interruption,
+};
+use crate::{
+    api::OnPositionLost,
+    rules::{
+        circuit::Mode,
+        delivery::{Dispatcher, Resume},
+        retry::{Backoff, Retries},
+    },
+};
+
+pub async fn run(context: Arc<ReaderContext>) {
+    let (mut retries, mut losses) = (Retries::new(Backoff::USUAL), Losses::new());
+    while let Some(opened) = context.stop.run_until_cancelled(open_all(&context, &mut losses)).await {
+        let ended = match opened {
+            Ok(opened) => read(&context, opened).await,
+            Err(fault) => Err(fault),
+        };
+        let Err(mut fault) = ended else { return };
+        if fault.cause.is_position_lost()
+            && let Interruption::Problem(problem) = &mut fault.cause
+        {
+            losses.insert(fault.partition, problem.message.clone());
+            problem.message += match context.job.partitions[fault.partition].input.on_position_lost {
+                OnPositionLost::Skip => "; going on from the oldest event, as onPositionLost says",
+                OnPositionLost::Stall => {
+                    "; choose where to go on with penstock rewind, or set the input's onPositionLost: Skip"
+                }
+            };
+        }
+        context.report(fault);
+        context.stop.run_until_cancelled(sleep(retries.next_spread_wait(context.ports.clock.random()))).await;
+    }
+}
+
+/// Returns `Ok` when it was told to stop.
+async fn read(context: &Arc<ReaderContext>, opened: Vec<Opened>) -> Result<(), Fault> {
+    let (mut feeds, mut writers, mut resumes) = (Vec::new(), Vec::new(), Vec::new());
+    for (partition, Opened { input, writer, resume }) in opened.into_iter().enumerate() {
+        info!(epoch = context.job.partitions[partition].grant.epoch, after = resume.position.sequence, "reading");
+        feeds.push(feed::start(context, partition, input, writer.clone(), &resume));
+        writers.push(writer);
+        resumes.push(resume);
+    }
+    pipeline::run(context, dispatcher(context, resumes), feeds, writers).await
+}
+
+fn dispatcher(context: &ReaderContext, resumes: Vec<Resume>) -> Dispatcher {
+    let job = &context.job;
+    let probe = if let Mode::Probe { allowance, .. } = job.mode { Some(allowance) } else { None };
+    let mut rules = job.delivery.clone();
+    if !context.caller.endpoint.dialect.is_batched() {
+        rules.max_batch_size = 1;
+    }
+    let mut dispatcher = Dispatcher::new(&rules, resumes, probe);
+    if let Some(rules) = &job.event_time {
+        dispatcher.order_by(rules, context.ports.machine.spill());
+    }
+    dispatcher
+}

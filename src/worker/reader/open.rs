@@ -1,0 +1,116 @@
+//! Connecting to a reader's inputs and claiming their checkpoints.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use tracing::warn;
+
+use crate::{
+    api::{HubPartition, OnPositionLost, Problem, Reason, StartAt},
+    rules::{
+        delivery::{Notes, Remedies, Resume},
+        event::Position,
+        stored::checkpoint::Claim,
+    },
+    worker::{
+        context::{Fault, ReaderContext},
+        inspect::start_without_checkpoint,
+        job::GrantedPartition,
+        ports::{Input, Store},
+        storage::{checkpoint::CheckpointWriter, origin},
+    },
+};
+
+pub struct Opened {
+    pub input: Box<dyn Input>,
+    pub writer: CheckpointWriter,
+    pub resume: Resume,
+}
+
+/// By partition: why its position has been found lost.
+pub type Losses = BTreeMap<usize, String>;
+
+/// Opens every partition, or none.
+pub async fn open_all(context: &ReaderContext, losses: &mut Losses) -> Result<Vec<Opened>, Fault> {
+    let partitions = context.job.partitions.iter().enumerate();
+    let results = join_all(partitions.map(|(index, partition)| open(context, partition, losses.get(&index)))).await;
+    losses.retain(|index, _| results[*index].is_err());
+    let fault = results
+        .iter()
+        .enumerate()
+        .find_map(|(partition, result)| Some(Fault { partition, cause: result.as_ref().err()?.clone().into() }));
+    let opened = results.into_iter().flatten();
+    let Some(fault) = fault else { return Ok(opened.collect()) };
+    join_all(opened.map(|opened| opened.input.close())).await;
+    Err(fault)
+}
+
+async fn open(context: &ReaderContext, partition: &GrantedPartition, loss: Option<&String>) -> Result<Opened, Problem> {
+    let GrantedPartition { grant, input: spec, .. } = partition;
+    let input = context.ports.connector.input(spec).await?;
+    let claim = Claim { owner: context.job.owner.clone(), epoch: grant.epoch };
+    let mut writer = CheckpointWriter::new(input.source().clone(), &grant.hub_partition.id, claim);
+    let take_over_from = context.job.checkpoints.take_over_from.as_deref();
+    let claiming = Claiming { input: &*input, writer: &mut writer, partition, take_over_from, loss };
+    match context.with_store(|store| async move { claiming.run(&*store).await }).await {
+        Ok((position, notes)) => {
+            let remedies = remedies(context, &grant.hub_partition);
+            Ok(Opened { input, writer, resume: Resume { key: spec.key.clone(), position, notes, remedies } })
+        }
+        Err(problem) => {
+            input.close().await;
+            Err(problem)
+        }
+    }
+}
+
+struct Claiming<'a> {
+    input: &'a dyn Input,
+    writer: &'a mut CheckpointWriter,
+    partition: &'a GrantedPartition,
+    take_over_from: Option<&'a str>,
+    loss: Option<&'a String>,
+}
+
+impl Claiming<'_> {
+    /// Returns what to resume from.
+    async fn run(self, store: &dyn Store) -> Result<(Position, Notes), Problem> {
+        let (spec, id) = (&self.partition.input, &self.partition.grant.hub_partition.id);
+        let is_new = spec.start_at.skips_history() && !original_partitions(store, self.input).await?.contains(id);
+        let start =
+            start_without_checkpoint(self.input, id, if is_new { StartAt::Earliest } else { spec.start_at }).await?;
+        let (mut position, notes) = self.writer.claim(store, self.take_over_from, start).await?;
+        if let Some(why) = notes.lost.as_ref().or(self.loss) {
+            if spec.on_position_lost == OnPositionLost::Stall {
+                if notes.lost.is_none() {
+                    self.writer.write(store, &position, &Notes { lost: Some(why.clone()), ..notes.clone() }).await?;
+                }
+                return Err(Reason::PositionLost.because(why.clone()));
+            }
+            warn!(sequence = position.sequence, "giving up the checkpoint's position: {why}");
+            position = Position::start();
+        } else if self.input.bears_out(&position, &notes).await? {
+            return Ok((position, notes));
+        } else {
+            warn!("blobs beyond the checkpoint have changed; their records may come again");
+        }
+        self.writer.write(store, &position, &Notes::default()).await?;
+        Ok((position, Notes::default()))
+    }
+}
+
+async fn original_partitions(store: &dyn Store, input: &dyn Input) -> Result<Vec<String>, Problem> {
+    match origin::read(store, input.source()).await? {
+        Some(recorded) => Ok(recorded),
+        None => origin::record(store, input.source(), input.info().await?.partitions).await,
+    }
+}
+
+fn remedies(context: &ReaderContext, place: &HubPartition) -> Remedies {
+    if !context.on_a_cluster {
+        let command = "penstock run --skip-until-success".to_owned();
+        return Remedies { skip_one: command.clone(), skip_until_success: command };
+    }
+    let skip_until_success = format!("penstock skip {} --until-success", context.command_arguments(place));
+    Remedies { skip_one: "penstock skip".to_owned(), skip_until_success }
+}

@@ -1,0 +1,48 @@
+//! The worker's metrics at one moment.
+
+use prometheus_client::registry::Registry;
+
+use crate::worker::{
+    metrics::{Counters, gauges, labels},
+    status::WorkerStatus,
+};
+
+pub fn collect(status: &WorkerStatus, registry: &mut Registry) {
+    status.meters.register(registry);
+    let state = status.state.lock();
+    let stalled = gauges(registry, "stalled", "1 for each hub partition from which events do not flow");
+    for (id, reader) in &state.readers {
+        for (partition, place) in reader.places.iter().enumerate() {
+            if let Some(stall) = reader.problem(partition) {
+                let reason = stall.reason.to_string();
+                stalled
+                    .get_or_create(&labels([
+                        ("service", &id.service),
+                        ("input", &place.input),
+                        ("partition", &place.id),
+                        ("reason", &reason),
+                    ]))
+                    .set(1);
+            }
+        }
+    }
+
+    let ruled = Counters::default();
+    registry.register("event_time_rules", "Events that each rule of event time has applied to", ruled.clone());
+    let held = gauges(registry, "held_events", "Events that wait for the watermark");
+    let delay = gauges(registry, "watermark_delay_seconds", "How far the lowest watermark is behind the clock");
+    for service in state.counts.keys() {
+        let Some(figures) = state.event_time(service, status.clock.now(), true) else { continue };
+        let counts = figures.counts;
+        for (rule, count) in [
+            ("early", counts.early),
+            ("late", counts.late),
+            ("out_of_order", counts.out_of_order),
+            ("missing", counts.missing),
+        ] {
+            ruled.get_or_create(&labels([("service", service), ("rule", rule)])).inc_by(count);
+        }
+        held.get_or_create(&labels([("service", service)])).set(figures.held as i64);
+        delay.get_or_create(&labels([("service", service)])).set(figures.watermark_delay_seconds as i64);
+    }
+}
