@@ -1,5 +1,5 @@
 # The scripts install what they need below ~/.cache/penstock, where builds are kept too.
-.PHONY: demo down test test-install bench chaos fuzz generate images
+.PHONY: demo down test test-install test-upgrade simulate bench chaos fuzz generate images
 
 # KEEP=1 leaves it running.
 demo:
@@ -16,7 +16,14 @@ test:
 test-install:
 	@scripts/test-install.sh
 
-# ONLY="peers worker event_time operator circuit failover" chooses some.
+test-upgrade:
+	@scripts/test-upgrade.sh
+
+# PENSTOCK_SEED is the first seed, and PENSTOCK_EVENTS how long it goes on.
+simulate:
+	@scripts/test.sh simulate
+
+# ONLY="peers worker releases event_time operator circuit failover" chooses some.
 bench:
 	@scripts/bench.sh $(ONLY)
 

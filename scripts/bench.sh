@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, with release builds.
 #
-#   bench.sh [peers] [worker] [event_time] [operator] [circuit] [failover]      by default all
+#   bench.sh [peers] [worker] [releases] [event_time] [operator] [circuit] [failover]      by default all
 #
 # RUNS is how many times each measure is taken.
 set -euo pipefail
@@ -11,11 +11,25 @@ source "$(dirname "$0")/env.sh"
 source scripts/stage.sh
 use_rust
 
-(($#)) || set -- peers worker event_time operator circuit failover
+# Each is built as its image's program is.
+build_programs() {
+  local release
+  export PENSTOCK_BENCH_PROGRAMS=
+  for release in $RELEASES; do
+    build_release "$release" release
+    PENSTOCK_BENCH_PROGRAMS+="$release=$BIN/penstock,"
+  done
+  build_binaries release
+  cp "$BIN/penstock" "$STAGE/penstock"
+  PENSTOCK_BENCH_PROGRAMS+="this tree=$STAGE/penstock"
+}
+
+(($#)) || set -- peers worker releases event_time operator circuit failover
 for part in "$@"; do
   [[ -f benches/$part.rs ]] || die "there is no benchmark named $part"
   step "$part"
   open_stage
+  [[ $part != releases ]] || build_programs
   case $part in
     circuit | failover)
       start_cluster release

@@ -31,6 +31,27 @@ build_binaries() {
     cargo build --locked --profile "${1/debug/dev}" --bin penstock --example shop
 }
 
+# The commits that have been released, oldest first.
+export RELEASES=660acfb
+
+# build_release COMMIT debug|release: the same for a commit, whose files are then in $PENSTOCK_CACHE/releases/COMMIT.
+build_release() {
+  local source=$PENSTOCK_CACHE/releases/$1
+  if [[ ! -x $source/$2/penstock ]]; then
+    git cat-file -e "$1^{commit}" 2>/dev/null || die "commit $1 is not in this clone; run: git fetch --unshallow"
+    mkdir -p "$source/$2/examples"
+    git archive "$1" | tar -xm -C "$source"
+    # Its dependencies are mostly ours, so the builds share a folder. Cargo takes the two crates for one.
+    cd "$source" || exit
+    build_binaries "$2"
+    cd "$ROOT" || exit
+    cp "$BIN/examples/shop" "$source/$2/examples"
+    cp "$BIN/penstock" "$source/$2"
+    touch src/main.rs examples/shop/main.rs
+  fi
+  export BIN=$source/$2
+}
+
 # Prints why deploy/local/cluster.sh cannot run here, or nothing if it can.
 local_cluster_obstacle() {
   if ((EUID != 0)); then

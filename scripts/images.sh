@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Builds localhost/penstock and localhost/penstock-shop with buildah, as archives in $PENSTOCK_CACHE/images.
 #
-#   images.sh [debug|release]
+#   images.sh [debug|release] [COMMIT]      a commit is built in place of the working tree, and is the tag
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 has buildah || die "buildah is needed; with Docker, run: docker build -t localhost/penstock:$VERSION ."
-build_binaries "${1:-release}"
+if (($# > 1)); then build_release "$2" "$1"; else build_binaries "${1:-release}"; fi
+tag=${2:-$VERSION}
 
 out=$PENSTOCK_CACHE/images
 rm -rf "$out/context" "$out"/*.tar
@@ -22,6 +23,6 @@ build() {
     --file Dockerfile --target "$1" --tag "$2" "$out/context" &&
     "${builder[@]}" push "$2" "docker-archive:$out/$1.tar:$2"
 }
-quietly "building $out/penstock.tar" build penstock "localhost/penstock:$VERSION"
-quietly "building $out/shop.tar" build shop "localhost/penstock-shop:$VERSION"
+quietly "building $out/penstock.tar" build penstock "localhost/penstock:$tag"
+quietly "building $out/shop.tar" build shop "localhost/penstock-shop:$tag"
 "${builder[@]}" rmi --all --force >/dev/null

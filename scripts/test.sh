@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the checks and the tests, installing what they need.
 #
-#   test.sh [lint] [unit] [local] [cluster] [fuzz]      by default all but fuzz
+#   test.sh [lint] [unit] [local] [cluster] [fuzz] [simulate]      by default the first four
 #
 # FILTER narrows the end-to-end tests by name.
 set -euo pipefail
@@ -27,7 +27,15 @@ test_lint() {
   scripts/generate.sh --check
 }
 
-test_unit() { cargo test --locked; }
+# The simulation is several times faster with a little optimisation.
+optimised_tests() { cargo test --locked --config profile.test.package.penstock.opt-level=1 --bin penstock -- "$@"; }
+
+test_unit() {
+  optimised_tests
+  cargo test --locked --test layout
+}
+
+test_simulate() { optimised_tests --ignored --nocapture simulation::; }
 
 test_fuzz() {
   export PENSTOCK_SEED=${PENSTOCK_SEED:-$RANDOM}

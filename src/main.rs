@@ -1,7 +1,6 @@
 //! Penstock: a Kubernetes operator for partitioned services that process Azure Event Hubs streams.
 //!
-//! The rules are in [`placement`], [`eventtime`], [`delivery`], [`circuit`] and [`scaling`], which do no I/O. The
-//! [`operator`] and the [`worker`] carry them out, and talk to each other only through the resources of [`api`].
+//! `docs/architecture.md` says what is in each folder, and how an event goes through them.
 
 mod adapters;
 mod api;

@@ -1,15 +1,15 @@
 //! `Activation`: one running copy of a package. The operator writes the spec.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivationMode, ActivationStatus, Checkpoints, CircuitSpec, CircuitState, CircuitStatus, CodePackage, Delivery,
-    Endpoint, EventTime, Input, InputStatus, Partition, Replay,
+    ActivationMode, ActivationStatus, CodePackage, Delivery, Endpoint, Grant, Partition, Processing, Replay, Report,
+    ServiceReport,
 };
 
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ pub struct HostedService {
     pub replicas: Vec<Replica>,
     /// A copy of the service's settings, so that the worker needs no other object.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "super::crds::any_object", default)]
+    #[schemars(schema_with = "any_object", default)]
     pub processing: Option<Processing>,
     /// Dead letters to hand to the handler again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -122,28 +122,6 @@ pub struct Replica {
     pub merges: Option<usize>,
 }
 
-#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct HubPartition {
-    pub input: String,
-    pub id: String,
-}
-
-impl fmt::Display for HubPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "input {}, hub partition {}", self.input, self.id)
-    }
-}
-
-/// The right to read a hub partition until a higher epoch is granted.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Grant {
-    #[serde(flatten)]
-    pub hub_partition: HubPartition,
-    pub epoch: i64,
-}
-
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Release {
@@ -154,41 +132,21 @@ pub struct Release {
     pub deadline: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Processing {
-    /// How checkpoints name the service.
-    pub owner: String,
-    pub inputs: Vec<Input>,
-    /// What the inputs' Secrets point to. Readers start again when that changes.
-    pub sources: Vec<InputStatus>,
-    pub checkpoints: Checkpoints,
-    pub delivery: Delivery,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub event_time: Option<EventTime>,
-    pub circuit: CircuitView,
-}
-
-/// What a worker needs to know of a circuit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CircuitView {
-    pub name: String,
-    pub spec: CircuitSpec,
-    pub state: CircuitState,
-    pub transition: i64,
-    pub failed_probes: u32,
-}
-
-impl CircuitView {
-    pub fn new(name: &str, spec: &CircuitSpec, status: &CircuitStatus) -> Self {
-        let CircuitStatus { state, transition, failed_probes, .. } = *status;
-        Self {
-            name: name.to_owned(),
-            spec: CircuitSpec { notices: None, ..spec.clone() },
-            state,
-            transition,
-            failed_probes,
-        }
+impl Activation {
+    pub fn report(&self) -> Option<&Report> {
+        self.status.as_ref()?.report.as_ref()
     }
+
+    /// Whether the worker has seen the spec as it is now.
+    pub fn is_followed(&self) -> bool {
+        self.report().map(|report| report.observed_generation) >= self.metadata.generation
+    }
+
+    pub fn report_on(&self, service: &str) -> Option<&ServiceReport> {
+        self.report()?.services.iter().find(|report| report.name == service)
+    }
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -8,7 +8,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Notice, Notices, Percent, Span, all_defaults, is_default, millis, number};
+use super::{CircuitReason, CircuitState, Notice, Notices, Percent, Span, all_defaults, is_default, millis, number};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "Circuit", namespaced)]
@@ -97,28 +97,6 @@ pub enum RecoveryMode {
     #[default]
     Automatic,
     Manual,
-}
-
-#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CircuitState {
-    #[default]
-    Closed,
-    Open,
-    HalfOpen,
-}
-
-#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CircuitReason {
-    #[default]
-    Created,
-    TooManyFailures,
-    Stalled,
-    Unavailable,
-    OpenedByHand,
-    Probing,
-    ProbeFailed,
-    Recovered,
-    ClosedByHand,
 }
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

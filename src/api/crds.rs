@@ -1,7 +1,6 @@
 //! The CustomResourceDefinitions.
 
 use kube::CustomResourceExt;
-use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::{Activation, Circuit, Command, PartitionedService, ServicePackage};
@@ -60,10 +59,6 @@ fn quantity() -> Value {
         "maxProperties": 0,
         "not": {"enum": [true, false, [], {}]},
     })
-}
-
-pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[cfg(test)]

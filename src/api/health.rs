@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::{
+    api::core::v1::{ContainerPort, Probe},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CodePackage, ServiceType, is_default};
+use super::is_default;
 
 /// A GET on 127.0.0.1.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,17 +26,20 @@ pub struct HealthCheck {
 
 impl HealthCheck {
     /// The service type's `healthPath`, or else the readiness probe if that is plain HTTP to the pod itself.
-    pub fn of(code: &CodePackage, kind: &ServiceType) -> Option<Self> {
-        if let Some(path) = &kind.health_path {
-            return (!path.is_empty()).then(|| Self { port: kind.port, path: path.clone(), ..Self::default() });
+    pub fn of(
+        port: u16,
+        health_path: Option<&String>,
+        readiness_probe: Option<&Probe>,
+        ports: &[ContainerPort],
+    ) -> Option<Self> {
+        if let Some(path) = health_path {
+            return (!path.is_empty()).then(|| Self { port, path: path.clone(), ..Self::default() });
         }
-        let probe = code.readiness_probe.as_ref()?.http_get.as_ref();
+        let probe = readiness_probe?.http_get.as_ref();
         let probe = probe.filter(|probe| probe.host.is_none() && probe.scheme.as_deref() != Some("HTTPS"))?;
         let port = match &probe.port {
             IntOrString::Int(port) => *port,
-            IntOrString::String(name) => {
-                code.ports.iter().find(|port| port.name.as_ref() == Some(name))?.container_port
-            }
+            IntOrString::String(name) => ports.iter().find(|port| port.name.as_ref() == Some(name))?.container_port,
         };
         Some(Self {
             port: port.try_into().ok()?,
@@ -52,7 +58,7 @@ impl HealthCheck {
 mod tests {
     use serde_json::{Value, from_value, json};
 
-    use super::*;
+    use crate::api::CodePackage;
 
     fn check(health_path: Value, probe: Value) -> Option<(u16, String)> {
         let code: CodePackage = from_value(json!({
@@ -60,7 +66,7 @@ mod tests {
             "serviceTypes": [{"name": "t", "port": 8080, "healthPath": health_path}],
         }))
         .unwrap();
-        HealthCheck::of(&code, &code.service_types[0]).map(|check| (check.port, check.path))
+        code.health_check(&code.service_types[0]).map(|check| (check.port, check.path))
     }
 
     #[test]

@@ -83,6 +83,10 @@ pub struct CodePackage {
 }
 
 impl CodePackage {
+    pub fn health_check(&self, kind: &ServiceType) -> Option<HealthCheck> {
+        HealthCheck::of(kind.port, kind.health_path.as_ref(), self.readiness_probe.as_ref(), &self.ports)
+    }
+
     /// What the Functions host tells a custom handler.
     pub fn functions_variable(&self) -> Option<(&'static str, String)> {
         let function = self.service_types.iter().find(|kind| kind.dialect.protocol == Protocol::AzureFunctions)?;
@@ -199,7 +203,7 @@ impl ServicePackageSpec {
             path: kind.path.clone(),
             dialect: kind.dialect.clone(),
             lifecycle_path: kind.lifecycle_path.clone(),
-            health: HealthCheck::of(code, kind),
+            health: code.health_check(kind),
         };
         self.code_packages.iter().flat_map(|code| code.service_types.iter().map(move |kind| of(code, kind))).collect()
     }

@@ -6,9 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Activation, EventTimeStatus, FailureCounts, FailureRecord, Grant, Problem, Reason, ReplayReport, is_default,
-};
+use super::{EventTimeStatus, FailureCounts, FailureRecord, Grant, Problem, Reason, ReplayReport, is_default};
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -141,19 +139,4 @@ pub struct ProbeReport {
     /// What a person can do, where no probe will get past the failing events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
-}
-
-impl Activation {
-    pub fn report(&self) -> Option<&Report> {
-        self.status.as_ref()?.report.as_ref()
-    }
-
-    /// Whether the worker has seen the spec as it is now.
-    pub fn is_followed(&self) -> bool {
-        self.report().map(|report| report.observed_generation) >= self.metadata.generation
-    }
-
-    pub fn report_on(&self, service: &str) -> Option<&ServiceReport> {
-        self.report()?.services.iter().find(|report| report.name == service)
-    }
 }

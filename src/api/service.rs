@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Autoscaling, Checkpoints, CircuitView, Delivery, EventTime, EventTimeStatus, Input, LagStatus, Partitions,
-    Processing, Scope, is_default, names, number,
+    Autoscaling, Checkpoints, CircuitView, Delivery, EventTime, EventTimeStatus, Input, InputStatus, LagStatus,
+    Partitions, Processing, Scope, is_default, names, number,
 };
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,16 +146,6 @@ pub struct ServiceStatus {
     /// What was last learned about each input.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputStatus>,
-}
-
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct InputStatus {
-    pub name: String,
-    /// The hub namespace, hub and consumer group.
-    pub source: String,
-    /// The hub's partition ids.
-    pub hub_partitions: Vec<String>,
 }
 
 impl PartitionedService {

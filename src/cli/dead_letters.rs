@@ -4,8 +4,8 @@ use std::{fmt, io::Write, str::FromStr};
 
 use super::{
     Error,
+    command_client::CommandClient,
     connect::Cluster,
-    mailbox::Mailbox,
     terminal::{Consent, Format, Output, say},
 };
 use crate::{
@@ -118,32 +118,33 @@ impl Id {
 pub async fn run(Args { action }: Args, cluster: &Cluster) -> Result<(), Error> {
     match action {
         Verb::List { service, filter, output } => {
-            list(&Mailbox::open(cluster, &service).await?, &filter, output.format).await
+            list(&CommandClient::open(cluster, &service).await?, &filter, output.format).await
         }
-        Verb::Show { service, id, body } => show(&Mailbox::open(cluster, &service).await?, &id, body).await,
+        Verb::Show { service, id, body } => show(&CommandClient::open(cluster, &service).await?, &id, body).await,
         Verb::Replay(selection) => {
-            let mailbox = Mailbox::open(cluster, &selection.service).await?;
-            remove(&mailbox, &select(&mailbox, selection).await?, Action::Replay).await
+            let commands = CommandClient::open(cluster, &selection.service).await?;
+            remove(&commands, &select(&commands, selection).await?, Action::Replay).await
         }
         Verb::Purge { selection, consent } => {
-            let (mailbox, service) = (Mailbox::open(cluster, &selection.service).await?, selection.service.clone());
-            let ids = select(&mailbox, selection).await?;
+            let (commands, service) =
+                (CommandClient::open(cluster, &selection.service).await?, selection.service.clone());
+            let ids = select(&commands, selection).await?;
             if !ids.is_empty() {
                 consent
-                    .ask(&format!("Delete {} of {service}'s dead letters for good?", ids.len()), &mailbox.interrupt)
+                    .ask(&format!("Delete {} of {service}'s dead letters for good?", ids.len()), &commands.interrupt)
                     .await?;
             }
-            remove(&mailbox, &ids, Action::Purge).await
+            remove(&commands, &ids, Action::Purge).await
         }
     }
 }
 
 async fn each(
-    mailbox: &Mailbox,
+    commands: &CommandClient,
     filter: &Filter,
     mut visit: impl FnMut(Id, LetterSummary) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    for input in mailbox.inputs(filter.input.as_deref())? {
+    for input in commands.inputs(filter.input.as_deref())? {
         let mut spec = CommandSpec {
             action: Action::List,
             input,
@@ -151,7 +152,7 @@ async fn each(
             ..CommandSpec::default()
         };
         loop {
-            let page = mailbox.ask(spec.clone()).await?;
+            let page = commands.ask(spec.clone()).await?;
             for summary in page.letters {
                 visit(
                     Id {
@@ -171,13 +172,13 @@ async fn each(
     Ok(())
 }
 
-async fn list(mailbox: &Mailbox, filter: &Filter, format: Option<Format>) -> Result<(), Error> {
+async fn list(commands: &CommandClient, filter: &Filter, format: Option<Format>) -> Result<(), Error> {
     // Rows are printed as pages come, so the first one sets the width.
     let mut width = None;
     let row = |width: usize, [id, time, cause, attempts, error]: [&str; 5]| {
         say(format!("{id:width$}  {time:20}  {cause:10}  {attempts:8}  {error}"))
     };
-    each(mailbox, filter, |id, letter| {
+    each(commands, filter, |id, letter| {
         let id = id.to_string();
         if let Some(format) = format {
             let mut object = serde_json::json!(letter);
@@ -199,10 +200,10 @@ async fn list(mailbox: &Mailbox, filter: &Filter, format: Option<Format>) -> Res
     Ok(())
 }
 
-async fn show(mailbox: &Mailbox, id: &Id, body: bool) -> Result<(), Error> {
+async fn show(commands: &CommandClient, id: &Id, body: bool) -> Result<(), Error> {
     let (mut spec, mut text) = (id.command(Action::Show, vec![id.letter.clone()]), String::new());
     loop {
-        let piece = mailbox.ask(spec.clone()).await?;
+        let piece = commands.ask(spec.clone()).await?;
         text += &piece.content;
         spec.from = piece.next;
         if spec.from.is_none() {
@@ -218,9 +219,9 @@ async fn show(mailbox: &Mailbox, id: &Id, body: bool) -> Result<(), Error> {
 }
 
 /// `--all` is those that are there now, and never one that comes while the user thinks.
-async fn select(mailbox: &Mailbox, Selection { mut ids, all, filter, .. }: Selection) -> Result<Vec<Id>, Error> {
+async fn select(commands: &CommandClient, Selection { mut ids, all, filter, .. }: Selection) -> Result<Vec<Id>, Error> {
     if all {
-        each(mailbox, &filter, |id, _| {
+        each(commands, &filter, |id, _| {
             ids.push(id);
             Ok(())
         })
@@ -229,14 +230,14 @@ async fn select(mailbox: &Mailbox, Selection { mut ids, all, filter, .. }: Selec
     Ok(ids)
 }
 
-async fn remove(mailbox: &Mailbox, ids: &[Id], action: Action) -> Result<(), Error> {
+async fn remove(commands: &CommandClient, ids: &[Id], action: Action) -> Result<(), Error> {
     let (size, verb) = if action == Action::Replay { (PER_REPLAY, "replayed") } else { (PER_PURGE, "purged") };
     let mut removed = 0;
     let work = async {
         let runs = ids.chunk_by(|a, b| a.input == b.input && a.partition == b.partition);
         for chunk in runs.flat_map(|run| run.chunks(size)) {
             let letters = chunk.iter().map(|id| id.letter.clone()).collect();
-            for (id, result) in chunk.iter().zip(mailbox.ask(chunk[0].command(action, letters)).await?.results) {
+            for (id, result) in chunk.iter().zip(commands.ask(chunk[0].command(action, letters)).await?.results) {
                 match result.error {
                     Some(error) => eprintln!("{id}: {error}"),
                     None => removed += 1,

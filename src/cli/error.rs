@@ -11,7 +11,7 @@ pub enum Error {
     #[error(transparent)]
     Operator(#[from] crate::operator::Error),
     #[error(transparent)]
-    Local(#[from] super::run::local::Error),
+    Local(#[from] super::run::error::Error),
     #[error(transparent)]
     Manifests(#[from] crate::api::manifests::Error),
     #[error("{}", .0.message)]

@@ -46,7 +46,8 @@ pub async fn run(args: Args) -> Result<(), Error> {
     if let Some(twice) = args.hubs.iter().find(|hub| !names.insert(hub.name.to_lowercase())) {
         return Err(Error::Usage(format!("hub {} is given twice", twice.name)));
     }
-    let (shutdown, mut detach) = (super::shutdown()?, signal(SignalKind::user_defined1()).map_err(Error::Process)?);
+    let (shutdown, mut detach) =
+        (super::signals::shutdown()?, signal(SignalKind::user_defined1()).map_err(Error::Process)?);
     let mut grow = signal(SignalKind::user_defined2()).map_err(Error::Process)?;
     // With one key, a closed terminal still ends the hub.
     let mut revoke = (args.key.len() > 1).then(|| signal(SignalKind::hangup())).transpose().map_err(Error::Process)?;

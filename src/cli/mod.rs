@@ -3,6 +3,7 @@
 mod activation;
 mod check;
 mod circuit;
+mod command_client;
 mod completion;
 mod connect;
 mod crds;
@@ -12,7 +13,6 @@ mod error;
 mod explain_time;
 mod hub;
 mod logging;
-mod mailbox;
 mod nodes;
 mod operator;
 mod report_health;
@@ -21,6 +21,7 @@ mod restart;
 mod rewind;
 mod run;
 mod send;
+mod signals;
 mod skip;
 mod status;
 mod terminal;
@@ -30,8 +31,6 @@ use std::{path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use error::Error;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 /// Runs partitioned services that process Azure Event Hubs streams.
 #[derive(Parser)]
@@ -145,18 +144,21 @@ async fn dispatch(Cli { command, ref cluster, ref logging }: Cli) -> Result<(), 
     }
 }
 
-/// Cancelled by SIGTERM or Ctrl-C.
-fn shutdown() -> Result<CancellationToken, Error> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Process)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Process)?;
-    let token = CancellationToken::new();
-    let guard = token.clone().drop_guard();
-    tokio::spawn(async move {
-        let _guard = guard;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Scripts are written against these commands and flags.
+    #[test]
+    fn the_help_is_as_recorded() {
+        fn help(command: &clap::Command) -> String {
+            let own =
+                command.clone().term_width(120).mut_args(|flag| flag.hide_env_values(true)).render_help().to_string();
+            let below = command.get_subcommands().filter(|below| below.get_name() != "help").map(help);
+            std::iter::once(own).chain(below).collect::<Vec<_>>().join("\n")
         }
-    });
-    Ok(token)
+        insta::with_settings!({snapshot_path => "../../tests/snapshots", prepend_module_to_snapshot => false}, {
+            insta::assert_snapshot!("help", help(&Cli::command()));
+        });
+    }
 }

@@ -77,5 +77,5 @@ pub async fn run(args: Args, cluster: &Cluster, logging: &Logging) -> Result<(),
         metrics_listen: args.metrics_listen,
         namespaces: args.watch_namespace.into_iter().collect(),
     };
-    Ok(operator::run(client, settings, super::shutdown()?).await?)
+    Ok(operator::run(client, settings, super::signals::shutdown()?).await?)
 }

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::{
     Error,
+    command_client::CommandClient,
     connect::Cluster,
-    mailbox::Mailbox,
     terminal::{Consent, Output, or_dash, say, table},
 };
 use crate::api::{Action, CommandSpec, Move, Span, StartAt, whole_second};
@@ -57,24 +57,24 @@ struct Row {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
-    let mailbox = Mailbox::open(cluster, &args.service).await?;
-    let inputs = mailbox.inputs(args.input.as_deref())?;
+    let commands = CommandClient::open(cluster, &args.service).await?;
+    let inputs = commands.inputs(args.input.as_deref())?;
     if args.partition.is_some() && inputs.len() > 1 {
         return Err(Error::Usage(format!("choose the partition's input with --input: {}", inputs.join(", "))));
     }
-    let plan = ask(&mailbox, &args, &inputs, true).await?;
+    let plan = ask(&commands, &args, &inputs, true).await?;
     if args.dry_run || plan.iter().any(|row| row.step.error.is_some()) {
         return report(&args, &plan, "nothing was changed");
     }
     if args.consent.is_needed() {
         eprintln!("{}", text(&plan));
     }
-    args.consent.ask(&format!("Move these checkpoints of {}?", args.service), &mailbox.interrupt).await?;
-    let done = ask(&mailbox, &args, &inputs, false).await?;
+    args.consent.ask(&format!("Move these checkpoints of {}?", args.service), &commands.interrupt).await?;
+    let done = ask(&commands, &args, &inputs, false).await?;
     report(&args, &done, "the others have moved; repeat this for each of these with --partition")
 }
 
-async fn ask(mailbox: &Mailbox, args: &Args, inputs: &[String], dry_run: bool) -> Result<Vec<Row>, Error> {
+async fn ask(commands: &CommandClient, args: &Args, inputs: &[String], dry_run: bool) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     for input in inputs {
         let spec = CommandSpec {
@@ -86,7 +86,7 @@ async fn ask(mailbox: &Mailbox, args: &Args, inputs: &[String], dry_run: bool) -
             dry_run,
             ..CommandSpec::default()
         };
-        let answer = mailbox.ask(spec).await.inspect_err(|_| {
+        let answer = commands.ask(spec).await.inspect_err(|_| {
             if !dry_run {
                 eprintln!(
                     "{}\nwarning: checkpoints of input {input} may have moved; see them with --dry-run",

@@ -2,8 +2,8 @@
 
 use super::{
     Error,
+    command_client::CommandClient,
     connect::Cluster,
-    mailbox::Mailbox,
     terminal::{Consent, say},
 };
 use crate::api::{Action, CommandSpec, FailingHead};
@@ -32,15 +32,15 @@ fn describe((input, head): &(String, FailingHead)) -> String {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
-    let (mailbox, mut heads) = (Mailbox::open(cluster, &args.service).await?, Vec::new());
-    for input in mailbox.inputs(args.input.as_deref())? {
+    let (commands, mut heads) = (CommandClient::open(cluster, &args.service).await?, Vec::new());
+    for input in commands.inputs(args.input.as_deref())? {
         let spec = CommandSpec {
             action: Action::Heads,
             input: input.clone(),
             hub_partition: args.partition.clone(),
             ..CommandSpec::default()
         };
-        heads.extend(mailbox.ask(spec).await?.heads.into_iter().map(|head| (input.clone(), head)));
+        heads.extend(commands.ask(spec).await?.heads.into_iter().map(|head| (input.clone(), head)));
     }
     let only @ (input, head) = match &heads[..] {
         [] => {
@@ -64,9 +64,9 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
         ),
         false => (format!("Dead-letter {event} and go on without it?"), format!("dead-lettered {event}")),
     };
-    args.consent.ask(&question, &mailbox.interrupt).await?;
+    args.consent.ask(&question, &commands.interrupt).await?;
     let (hub_partition, sequence_number) = (Some(head.hub_partition.clone()), Some(head.sequence_number));
-    mailbox
+    commands
         .ask(CommandSpec {
             action: Action::Skip,
             input: input.clone(),

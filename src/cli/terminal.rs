@@ -29,13 +29,10 @@ pub fn judged(text: &str, good: bool) -> String {
 
 /// Aligned as kubectl does it. Only the last column can have colour.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = std::iter::once(heading.map(str::to_owned)).chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(heading).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
@@ -94,5 +91,14 @@ impl Consent {
         }
         let agrees = answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()));
         agrees.then_some(()).ok_or(Error::NotConfirmed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_table_has_no_frame_and_lines_up_wide_letters() {
+        let rows = [["東京", "1"], ["a", "22"]].map(|row| row.map(str::to_owned));
+        assert_eq!(super::table(["KEY", "N"], rows), "KEY   N\n東京  1\na     22");
     }
 }

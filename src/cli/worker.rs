@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
-    let shutdown = super::shutdown()?;
+    let shutdown = super::signals::shutdown()?;
     crate::adapters::activation::run(cluster.client().await?, &args.activation, args.metrics_listen, shutdown).await;
     Ok(())
 }

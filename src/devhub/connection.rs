@@ -8,7 +8,6 @@ use serde_amqp::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    sync::Notify,
     time::{Instant, sleep_until, timeout},
 };
 use tokio_util::codec::LengthDelimitedCodec;
@@ -17,6 +16,7 @@ use super::{
     Namespace, frame,
     frame::{Frame, malformed},
     management::Permits,
+    peer::Peer,
     sas::{KEY_NAME, Permit},
     session::Session,
 };
@@ -25,21 +25,6 @@ const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const MIN_FRAME_SIZE: u32 = 512;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
-
-/// What sessions need to know of their connection.
-pub struct Peer {
-    pub namespace: Arc<Namespace>,
-    pub permits: Permits,
-    pub max_frame_size: usize,
-    /// Rung when one of its readers has a new event or has been evicted.
-    pub wake: Arc<Notify>,
-}
-
-impl Peer {
-    pub fn now() -> i64 {
-        jiff::Timestamp::now().as_second()
-    }
-}
 
 pub async fn serve(mut socket: TcpStream, namespace: Arc<Namespace>) -> io::Result<()> {
     socket.set_nodelay(true)?;

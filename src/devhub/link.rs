@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use serde_amqp::Value;
 
 use super::{
-    Refusal,
-    connection::Peer,
+    address::Address,
     frame,
     frame::{Frame, entry, field, text},
     log::{Attachment, Cursor, Log},
-    namespace::{Address, Hub},
+    namespace::Hub,
+    peer::Peer,
+    refusal::Refusal,
 };
 
 pub enum Role {

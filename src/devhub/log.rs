@@ -10,8 +10,8 @@ use serde_amqp::{Value, primitives::Timestamp};
 use tokio::sync::Notify;
 
 use super::{
-    Refusal,
     message::{Message, PARTITION_KEY},
+    refusal::Refusal,
 };
 
 const MAX_READERS_WITHOUT_EPOCH: usize = 5;

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use serde_amqp::{Value, primitives::Timestamp};
 
 use super::{
-    Namespace, Refusal, frame,
+    Namespace, frame,
     frame::{described, entry, field, text},
     message::{APPLICATION_PROPERTIES, Message, PROPERTIES, VALUE},
+    refusal::Refusal,
     sas,
     sas::Permit,
 };

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_amqp::{Value, primitives::OrderedMap};
 
-use super::{Refusal, frame};
+use super::{frame, refusal::Refusal};
 
 pub const ANNOTATIONS: u64 = 0x72;
 pub const PROPERTIES: u64 = 0x73;

@@ -1,5 +1,6 @@
 //! A local, in-memory server that speaks the Event Hubs protocol, for development and tests.
 
+mod address;
 mod connection;
 mod frame;
 mod link;
@@ -7,6 +8,8 @@ mod log;
 mod management;
 mod message;
 mod namespace;
+mod peer;
+mod refusal;
 mod sas;
 mod session;
 
@@ -41,28 +44,5 @@ pub async fn serve(listener: TcpListener, namespace: Arc<Namespace>) {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
-    }
-}
-
-/// An AMQP error, as the hub sends it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Refusal {
-    condition: &'static str,
-    description: String,
-}
-
-impl Refusal {
-    const ARGUMENT: &str = "com.microsoft:argument-error";
-    const DECODE: &str = "amqp:decode-error";
-    const FORCED: &str = "amqp:link:detach-forced";
-    const LIMIT: &str = "amqp:resource-limit-exceeded";
-    const NOT_FOUND: &str = "amqp:not-found";
-    const STALE_OFFSET: &str = "com.microsoft:georeplication:invalid-offset";
-    const STOLEN: &str = "amqp:link:stolen";
-    const TOO_LARGE: &str = "amqp:link:message-size-exceeded";
-    const UNAUTHORIZED: &str = "amqp:unauthorized-access";
-
-    fn new(condition: &'static str, description: impl Into<String>) -> Self {
-        Self { condition, description: description.into() }
     }
 }

@@ -5,7 +5,7 @@ use hmac::{Hmac, Mac};
 use percent_encoding::percent_decode_str;
 use sha2::Sha256;
 
-use super::{Refusal, namespace::Address};
+use super::{address::Address, refusal::Refusal};
 
 pub const KEY_NAME: &str = "RootManageSharedAccessKey";
 /// The key that Microsoft's emulator uses too.

@@ -8,13 +8,13 @@ use bytes::{Bytes, BytesMut};
 use serde_amqp::Value;
 
 use super::{
-    Refusal,
-    connection::Peer,
     frame,
     frame::{Frame, described, malformed},
     link::{Incoming, Link, Role},
     management,
     message::{Message, PROPERTIES},
+    peer::Peer,
+    refusal::Refusal,
 };
 
 const WINDOW: u32 = i32::MAX as u32;

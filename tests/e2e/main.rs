@@ -38,3 +38,9 @@ mod cluster {
     mod rewind;
     mod scaling;
 }
+
+/// On the same nodes, from a release to the working tree.
+mod upgrade {
+    mod manifests;
+    mod under_load;
+}

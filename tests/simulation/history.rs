@@ -36,6 +36,17 @@ pub enum Fact {
     },
     /// A reader or an answer was lost, so what had not been checkpointed may come again.
     Crashed,
+    /// The same, of one epoch: what it has handled may come again, and it may handle what others have.
+    Shaken {
+        epoch: i64,
+    },
+    /// A link was attached, and the first event to come on it is this one.
+    Attached {
+        sequence: i64,
+        epoch: i64,
+    },
+    /// The hub no longer has the events up to this one.
+    Expired(i64),
     /// The faults are over, and the stream has had time to drain.
     Ended,
 }
@@ -52,6 +63,8 @@ pub enum Breach {
     StaleWrite(i64),
     /// A replaced reader delivered an event that came after its successor had begun.
     TakenBack(i64),
+    /// A link began at this event, which its reader's checkpoint had passed.
+    ReadAgain(i64),
     /// A good event was dead-lettered, and neither exception to the fourth promise applies.
     GoodDeadLetter(i64),
     /// The checkpoint never passed it.
@@ -72,7 +85,8 @@ struct Checker {
     now: u64,
     sent: Option<i64>,
     poison: BTreeSet<i64>,
-    handled: BTreeSet<i64>,
+    /// With the epoch that last did so.
+    handled: BTreeMap<i64, i64>,
     dead: BTreeSet<i64>,
     failures: BTreeMap<i64, u32>,
     failing: BTreeMap<i64, Failing>,
@@ -87,7 +101,11 @@ struct Checker {
     highest_epoch: i64,
     /// The first event that no checkpoint has passed.
     unpassed: i64,
+    /// The sequence number in the latest checkpoint.
+    stored: Option<i64>,
     crashed: bool,
+    shaken: BTreeSet<i64>,
+    expired: Option<i64>,
 }
 
 fn unless(holds: bool, breach: Breach) -> Result<(), Breach> {
@@ -105,7 +123,9 @@ impl Checker {
             self.deliveries += 1;
         }
 
-        let may_repeat = self.went_ahead.remove(&sequence) || self.crashed;
+        let is_shaken =
+            self.handled.get(&sequence).into_iter().chain([&epoch]).any(|epoch| self.shaken.contains(epoch));
+        let may_repeat = self.went_ahead.remove(&sequence) || self.crashed || is_shaken;
         self.failing.remove(&sequence);
         for (_, earlier) in self.failing.range_mut(..sequence) {
             earlier.later_succeeded = true;
@@ -114,17 +134,22 @@ impl Checker {
             }
         }
 
+        let has_expired = self.has_expired(sequence);
         let latest = self.latest_of_key.entry(key).or_insert(sequence);
         *latest = sequence.max(*latest);
         let used_its_attempts = self.failures.get(&sequence).is_some_and(|failures| *failures >= self.attempts);
-        match self.handled.insert(sequence) {
-            true => unless(sequence == *latest || used_its_attempts, Breach::OutOfOrder(sequence)),
-            false => unless(may_repeat, Breach::Repeated(sequence)),
+        match self.handled.insert(sequence, epoch) {
+            None => unless(sequence == *latest || used_its_attempts || has_expired, Breach::OutOfOrder(sequence)),
+            Some(_) => unless(may_repeat, Breach::Repeated(sequence)),
         }
     }
 
+    fn has_expired(&self, sequence: i64) -> bool {
+        Some(sequence) <= self.expired
+    }
+
     fn is_finished(&self, sequence: i64) -> bool {
-        self.handled.contains(&sequence) || self.dead.contains(&sequence)
+        self.handled.contains_key(&sequence) || self.dead.contains(&sequence) || self.has_expired(sequence)
     }
 
     /// Whether one of the two exceptions covers a good event.
@@ -138,7 +163,10 @@ impl Checker {
 
     fn end(&self) -> Result<(), Breach> {
         unless(self.sent < Some(self.unpassed), Breach::Stuck(self.unpassed))?;
-        let kept = self.last_deliveries.iter().filter(|((_, sequence), _)| !self.dead.contains(sequence));
+        let kept = self
+            .last_deliveries
+            .iter()
+            .filter(|((_, sequence), _)| !self.dead.contains(sequence) && !self.has_expired(*sequence));
         kept.clone().zip(kept.skip(1)).try_for_each(|(((key, _), place), ((next_key, next), next_place))| {
             unless(key != next_key || place < next_place, Breach::LastOutOfOrder(*next))
         })
@@ -157,7 +185,8 @@ impl Checker {
             }
             Fact::Spared => self.failing.values_mut().for_each(|failing| failing.others_were_spared = true),
             Fact::DeadLettered(sequence) => {
-                let may = self.poison.contains(&sequence) || self.dead.contains(&sequence);
+                let may =
+                    self.poison.contains(&sequence) || self.dead.contains(&sequence) || self.has_expired(sequence);
                 unless(may || self.may_be_given_up(sequence), Breach::GoodDeadLetter(sequence))?;
                 self.dead.insert(sequence);
                 self.failing.remove(&sequence);
@@ -168,8 +197,14 @@ impl Checker {
                     unless(self.is_finished(passed), Breach::Lost(passed))?;
                 }
                 (self.highest_epoch, self.unpassed) = (epoch, self.unpassed.max(sequence + 1));
+                self.stored = Some(sequence);
             }
             Fact::Crashed => self.crashed = true,
+            Fact::Shaken { epoch } => _ = self.shaken.insert(epoch),
+            Fact::Attached { sequence, epoch } => {
+                unless(epoch != self.highest_epoch || Some(sequence) > self.stored, Breach::ReadAgain(sequence))?
+            }
+            Fact::Expired(sequence) => self.expired = self.expired.max(Some(sequence)),
             Fact::Ended => self.end()?,
         }
         Ok(())
@@ -195,6 +230,9 @@ fn the_checker_finds_each_breach() {
         (vec![fail(0), fail(0), by(1, 1), by(1, 0), by(1, 1), at(1, 1), Ended], Ok(())),
         (vec![fail(0), fail(0), by(1, 1), by(1, 0), by(1, 1), by(1, 1)], Err(Breach::Repeated(1))),
         (vec![by(1, 0), by(2, 0)], Err(Breach::Repeated(0))),
+        (vec![by(1, 0), Fact::Shaken { epoch: 1 }, by(2, 0), by(3, 0)], Err(Breach::Repeated(0))),
+        (vec![by(1, 0), at(1, 0), Fact::Attached { sequence: 0, epoch: 1 }], Err(Breach::ReadAgain(0))),
+        (vec![Fact::Expired(0), by(1, 2), at(1, 2)], Err(Breach::Lost(1))),
         (vec![at(2, -1), at(1, -1)], Err(Breach::StaleWrite(1))),
         (vec![Sent(0), by(2, 0), Sent(1), by(1, 1)], Err(Breach::TakenBack(1))),
         (vec![Sent(1), by(1, 0), fail(1), at(1, 0), Ended], Err(Breach::Stuck(1))),

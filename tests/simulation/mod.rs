@@ -1,8 +1,19 @@
-//! Workers, a hub, a store and an operator's circuit, in simulated time and on the real rules.
+//! The workers that ship, under the operator's own plans, over a hub, a store and handlers in memory.
 //!
-//! A worker's loop is modelled here, as [`crate::worker`] is not pure; the end-to-end tests cover that one.
+//! Everything runs on one thread and on tokio's paused clock, and all chance comes from one seed, so a seed gives the
+//! same history every time. [`history`] holds each history to the promises.
 
+mod cluster;
 mod downstream;
+mod handler;
 mod history;
+mod hub;
+mod pod;
+mod process;
+mod random_runs;
+mod run;
+mod scenario;
 mod scenarios;
+mod spill;
+mod store;
 mod world;

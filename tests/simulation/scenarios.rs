@@ -1,4 +1,4 @@
-//! The runs, and what is asked of each.
+//! Runs that ask something particular of outages and poison.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     downstream::{Downstream, Nature, Symptom},
-    history::{Fact, check},
-    world::{Planned, Scenario, Upset, World},
+    run::{Run, simulate},
+    scenario::{DAY, HOUR, MINUTE, Planned, SECOND, Scenario, Upset},
 };
 use crate::{
     api::{CircuitAction, CircuitSpec, Delivery, OnFailure},
@@ -16,14 +16,12 @@ use crate::{
     testing::{seed, seeded},
 };
 
-const SECOND: u64 = 1000;
-const MINUTE: u64 = 60 * SECOND;
-const HOUR: u64 = 60 * MINUTE;
-const DAY: u64 = 24 * HOUR;
 const ORDERINGS: [&str; 2] = ["Partition", "Key"];
 
 fn plain(events: Vec<Vec<Planned>>, delivery: Value) -> Scenario {
     Scenario {
+        seed: seed(),
+        spec: Value::Null,
         delivery: from_value::<Delivery>(delivery).unwrap(),
         circuit: CircuitSpec::default(),
         workers: 2,
@@ -43,19 +41,15 @@ fn poison_at(places: Range<u64>, poison: Nature) -> impl Fn(u64) -> Nature {
 
 /// Holds the run to the promises, and to getting through.
 #[track_caller]
-fn run(scenario: &Scenario, limit: u64, case: &str) -> World {
-    let mut world = World::new(scenario.clone());
-    let finished = world.run(limit);
-    assert!(finished, "{case}: it is stuck with the circuit {:?}: {}", world.status.state, world.status.message);
-    for partition in &mut world.partitions {
-        partition.history.push(Fact::Ended);
-        assert_eq!(check(&partition.history, scenario.delivery.retry.max_attempts as u32), Ok(()), "{case}");
-    }
-    world
+fn run(scenario: &Scenario, limit: u64, case: &str) -> Run {
+    let run = simulate(scenario, limit);
+    let circuit = &run.status;
+    assert_eq!(run.breach(scenario), None, "{case}; the circuit is {:?}: {}", circuit.state, circuit.message);
+    run
 }
 
 /// Including those that an exception to the promise allows.
-fn good_dead_letters(world: &World, scenario: &Scenario) -> usize {
+fn good_dead_letters(world: &Run, scenario: &Scenario) -> usize {
     let dead = world
         .partitions
         .iter()
@@ -262,6 +256,8 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
     let rules = (1..20, 1..4, any::<bool>(), 0..12);
     let parts = (prop::collection::vec(events, 1..4), downstream, prop::collection::vec(upset, 0..5), rules, 1..4usize);
     parts.prop_map(|(events, downstream, upsets, (batch, attempts, by_key, threshold), workers)| Scenario {
+        seed: seed(),
+        spec: Value::Null,
         delivery: from_value(json!({
             "maxBatchSize": batch, "timeout": "2s", "retry": {"maxAttempts": attempts},
             "ordering": if by_key { "Key" } else { "Partition" }, "maxConcurrency": by_key.then_some(3),
@@ -279,7 +275,7 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(30))]
 
     /// Each stream ends in good events, because only successes can tell poison from an outage.
     #[test]

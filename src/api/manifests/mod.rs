@@ -1,12 +1,14 @@
 //! Reads manifests, and holds them to the rules that the API server would.
 
+mod error;
 mod source;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, io, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use base64::prelude::*;
+pub use error::Error;
 use kube::CustomResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -34,15 +36,6 @@ const METADATA: [&str; 15] = [
     "managedFields",
     "selfLink",
 ];
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot read {0}: {1}")]
-    Read(PathBuf, io::Error),
-    /// Each fault starts with its file and line.
-    #[error("{}", .0.join("\nerror: "))]
-    Invalid(Vec<String>),
-}
 
 /// Each by its name.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! `penstock run`: the same manifests and the same rules, in one process and with no cluster.
 
-use std::{collections::BTreeMap, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::{join_all, select_all};
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use super::stand_ins::StandIns;
-use super::{process, skip};
+use super::{error::Error, process, skip};
 use crate::{
     adapters::{credentials::Credentials, system::Worker},
     api::{
@@ -25,27 +25,6 @@ use crate::{
 const NAMESPACE: &str = "penstock-run";
 const SURVEY_INTERVAL: Duration = Duration::from_secs(60);
 const SURVEY_RETRY: Duration = Duration::from_secs(2);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Files(#[from] crate::api::manifests::Error),
-    #[error("{0}: {1}")]
-    Manifest(String, String),
-    #[error("the manifests have no PartitionedService that is meant to run")]
-    NothingToRun,
-    #[error("{}", .0.message)]
-    Problem(#[from] Problem),
-    #[error("the embedded hub cannot listen on {0} ({1}); choose another address with --hub-listen")]
-    Listen(SocketAddr, io::Error),
-    #[error(
-        "another penstock run has claimed the checkpoints of service {0}, input {1}; this one has stopped, so that \
-         the two do not take turns; to read again, stop the other and start this one"
-    )]
-    TakenOver(String, String),
-    #[error("cannot start {command} for code package {code_package}: {cause}")]
-    Start { code_package: String, command: String, cause: io::Error },
-}
 
 struct Service {
     object: PartitionedService,

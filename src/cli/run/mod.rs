@@ -2,7 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-pub mod local;
+pub mod error;
+mod local;
 mod process;
 mod skip;
 mod stand_ins;
@@ -40,5 +41,5 @@ pub async fn run(args: Args) -> Result<(), Error> {
         args;
     let stand_ins =
         local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into(), take_consumer_group };
-    Ok(local::run(&files, stand_ins, skip_until_success, metrics_listen, super::shutdown()?).await?)
+    Ok(local::run(&files, stand_ins, skip_until_success, metrics_listen, super::signals::shutdown()?).await?)
 }

@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::local::Error;
+use super::error::Error;
 use crate::api::{
     ActivationSpec, CodePackage,
     manifests::{Manifests, Maps},

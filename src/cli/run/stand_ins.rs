@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use super::local::Error;
+use super::error::Error;
 use crate::{
     adapters::{azure::HubAccess, credentials::Credentials},
     api::{OnPositionLost, SecretRef, manifests::Manifests},

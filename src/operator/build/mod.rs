@@ -2,8 +2,10 @@
 
 pub mod access;
 pub mod budget;
+mod literal;
 pub mod network;
 pub mod pod;
+mod security;
 mod worker;
 
 use std::{collections::BTreeMap, sync::Arc};

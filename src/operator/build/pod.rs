@@ -7,20 +7,18 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
 };
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::{
+    literal::literal,
+    security::{container_security, pod_security},
+};
 use crate::{
     api::{Activation, ActivationMode, ActivationSpec, CodePackage, ServicePackageSpec, names},
     operator::{Worker, shared::key::GroupKey},
 };
 
-pub(super) const NON_ROOT_USER: i64 = 65532;
 const HOSTNAME: &str = "kubernetes.io/hostname";
-
-pub(super) fn literal<T: DeserializeOwned>(value: Value) -> T {
-    serde_json::from_value(value).expect("the literal has the shape of the type")
-}
 
 /// The labels that follow the replicas, and that Services select.
 pub fn hosting_labels(spec: &ActivationSpec) -> BTreeMap<String, String> {
@@ -125,29 +123,6 @@ fn spread(pod: &mut core::PodSpec, spec: &ActivationSpec, mut kin: BTreeMap<Stri
         }
         ActivationMode::ExclusiveProcess => {}
     }
-}
-
-/// Pod Security "restricted", wherever the package does not say otherwise.
-fn pod_security(given: Option<core::PodSecurityContext>) -> core::PodSecurityContext {
-    let mut context = given.unwrap_or_default();
-    if *context.run_as_non_root.get_or_insert(context.run_as_user != Some(0)) {
-        // The kubelet refuses an image whose user is root or a name, unless the pod gives a number.
-        context.run_as_user.get_or_insert(NON_ROOT_USER);
-    }
-    context.seccomp_profile.get_or_insert_with(|| literal(json!({"type": "RuntimeDefault"})));
-    context
-}
-
-pub(super) fn container_security(given: Option<core::SecurityContext>) -> core::SecurityContext {
-    let mut context = given.unwrap_or_default();
-    if context.run_as_user == Some(0) {
-        context.run_as_non_root.get_or_insert(false);
-    }
-    if context.privileged != Some(true) {
-        context.allow_privilege_escalation.get_or_insert(false);
-        context.capabilities.get_or_insert_default().drop.get_or_insert_with(|| vec!["ALL".to_owned()]);
-    }
-    context
 }
 
 fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {

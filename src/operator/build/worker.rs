@@ -6,7 +6,10 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::pod::{NON_ROOT_USER, container_security, literal};
+use super::{
+    literal::literal,
+    security::{NON_ROOT_USER, container_security},
+};
 use crate::{
     adapters::credentials::TOKEN_FILE,
     api::{Activation, ActivationSpec, FEDERATION_AUDIENCE, ServicePackageSpec, WORKER_CONTAINER, WORKER_PORT},

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::{
     context::Context,
+    draft::{Draft, Plan},
     observe::Seen,
     plan,
-    plan::{Draft, Plan},
     refusal::Refusals,
     resolve::Member,
     snapshot::Group,

@@ -11,7 +11,7 @@ use std::{
 use kube::ResourceExt;
 
 use super::{
-    plan::{Draft, Plan},
+    draft::{Draft, Plan},
     resolve::Member,
     snapshot::Group,
     timers::Timers,

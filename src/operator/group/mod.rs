@@ -12,6 +12,7 @@ use crate::{
 
 mod apply;
 mod context;
+mod draft;
 mod grants;
 mod nodes;
 mod observe;
@@ -52,7 +53,7 @@ pub async fn reconcile(context: &Context<'_>, key: GroupKey) -> Outcome {
 async fn carry_out(
     context: &Context<'_>,
     group: &snapshot::Group,
-    plan: &plan::Plan<'_>,
+    plan: &draft::Plan<'_>,
     streaks: &mut Streaks,
     timers: &mut Timers,
 ) -> Result<(), kubernetes::Error> {

@@ -1,16 +1,19 @@
 //! The Activations as they should be after this pass. Pure.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::{grants, observe::Seen, snapshot::Group, timers::Timers};
+use super::{
+    draft::{Draft, Plan},
+    grants,
+    observe::Seen,
+    snapshot::Group,
+    timers::Timers,
+};
 use crate::{
-    api::{Activation, ActivationMode, ActivationSpec, Command, HostedService, names},
+    api::{Activation, ActivationMode, ActivationSpec, HostedService, names},
     operator::{build, shared::key::Key},
     rules::{
         placement,
@@ -20,32 +23,6 @@ use crate::{
 
 /// A pass makes no more than this, so that status keeps up with a large service.
 const NEW_PER_PASS: usize = 50;
-
-pub struct Draft<'a> {
-    pub seen: &'a Seen,
-    pub spec: ActivationSpec,
-}
-
-#[derive(Default)]
-pub struct Plan<'a> {
-    pub drafts: Vec<Draft<'a>>,
-    pub create: Vec<Activation>,
-    /// Commands whose hub partitions nobody reads any more, with the epoch that each may use.
-    pub held: Vec<(Arc<Command>, i64)>,
-    /// The highest epoch that this plan gives out, by service.
-    pub epochs: BTreeMap<String, i64>,
-}
-
-impl Draft<'_> {
-    /// Nothing is left of it but the object.
-    pub fn is_spent(&self) -> bool {
-        self.spec.retiring && self.seen.pod.is_none() && self.spec.services.is_empty()
-    }
-
-    pub fn hosts(&self, service: &str, partition: &str) -> bool {
-        self.spec.service(service).is_some_and(|hosted| hosted.replicas.iter().any(|r| r.partition.name == partition))
-    }
-}
 
 pub fn plan<'a>(group: &'a Group, timers: &mut Timers, random: &mut impl FnMut() -> Uuid) -> Plan<'a> {
     let demands: Vec<_> = group.members.iter().filter_map(|member| member.demand()).collect();

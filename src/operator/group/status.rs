@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{
-    plan::{Draft, Plan},
+    draft::{Draft, Plan},
     resolve::Member,
     snapshot::Group,
 };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, from_value, json};
 
 use super::{
+    draft,
     nodes::Nodes,
     observe::Seen,
     plan, resolve,
@@ -104,7 +105,7 @@ fn pass(hosts: &mut [Host], second: i64, highest_epoch: i64) -> Value {
     let group = group(hosts, highest_epoch, &mut timers);
     let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::nil);
     let show = |grant: &crate::api::Grant| format!("{}@{}", grant.hub_partition.id, grant.epoch);
-    let apply = |(host, draft): (&mut Host, &plan::Draft<'_>)| {
+    let apply = |(host, draft): (&mut Host, &draft::Draft<'_>)| {
         if draft.spec != draft.seen.activation.spec {
             host.activation["spec"] = json!(draft.spec);
             host.activation["metadata"]["generation"] = json!(draft.seen.activation.metadata.generation.unwrap() + 1);

@@ -4,7 +4,9 @@ use crate::support::{
     Value,
     cluster::{Site, kubectl},
     json,
-    manifests::{self, input, object},
+    manifests::{
+        input, object, {self},
+    },
     merged,
     process::{attempt, penstock},
 };

@@ -5,7 +5,9 @@ use crate::support::{
     cluster::{Site, name, operator},
     hub::order,
     items, json,
-    manifests::{self, input, object},
+    manifests::{
+        input, object, {self},
+    },
     merged, text, until, until_eq,
 };
 

@@ -7,9 +7,13 @@ use std::{
 
 use crate::support::{
     cluster::{Site, operator},
-    hub::{self, order},
+    hub::{
+        order, {self},
+    },
     json,
-    manifests::{self, azure, input, object},
+    manifests::{
+        azure, input, object, {self},
+    },
     proxy::Proxy,
     until,
 };

@@ -4,7 +4,9 @@ use crate::support::{
     cluster::{Site, kubectl, name},
     hub::order,
     json,
-    manifests::{self, object},
+    manifests::{
+        object, {self},
+    },
     merged,
     process::{attempt, peer},
     text, until,

@@ -6,7 +6,9 @@ use crate::support::{
     Value,
     cluster::{Site, name, replicas},
     http, items, json,
-    manifests::{self, object},
+    manifests::{
+        object, {self},
+    },
     merged, text, until, until_eq,
 };
 

@@ -10,7 +10,9 @@ use crate::support::{
     cluster::{Site, machine, name, operator},
     hub::{order, send},
     json,
-    manifests::{self, SHOP_IMAGE},
+    manifests::{
+        SHOP_IMAGE, {self},
+    },
     text, until, until_eq,
 };
 

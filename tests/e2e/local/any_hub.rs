@@ -4,7 +4,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::support::{
     Value,
-    hub::{self, Hub, order},
+    hub::{
+        Hub, order, {self},
+    },
     json,
     local::{LOOPBACK, Rig},
     manifests::input,

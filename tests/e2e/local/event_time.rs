@@ -6,10 +6,14 @@ use jiff::Timestamp;
 
 use crate::support::{
     Value, http,
-    hub::{self, Hub},
+    hub::{
+        Hub, {self},
+    },
     items, json,
     local::{LOOPBACK, Rig},
-    manifests::{self, blob_input, input},
+    manifests::{
+        blob_input, input, {self},
+    },
     merged,
     process::{attempt, penstock},
     proxy::Proxy,

@@ -6,7 +6,9 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     downstream::Downstream,
-    hub::{self, Hub, order},
+    hub::{
+        Hub, order, {self},
+    },
     json,
     local::{LOOPBACK, Rig},
     manifests::{azure, input},

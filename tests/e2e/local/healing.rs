@@ -7,10 +7,14 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     Value, free_port,
-    hub::{self, Hub, order},
+    hub::{
+        Hub, order, {self},
+    },
     json,
     local::{LOOPBACK, Rig},
-    manifests::{self, azure, input, object},
+    manifests::{
+        azure, input, object, {self},
+    },
     merged,
     process::Daemon,
     proxy::Proxy,

@@ -2,7 +2,9 @@
 
 use crate::support::{
     Value,
-    hub::{self, Hub},
+    hub::{
+        Hub, {self},
+    },
     json,
     local::{LOOPBACK, Rig},
     merged,

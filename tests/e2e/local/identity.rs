@@ -7,7 +7,9 @@ use tempfile::NamedTempFile;
 
 use crate::support::{
     entra::Entra,
-    hub::{self, Hub},
+    hub::{
+        Hub, {self},
+    },
     json,
     local::{LOOPBACK, Rig},
     process::{Daemon, attempt},

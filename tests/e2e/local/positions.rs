@@ -4,7 +4,9 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     Value,
-    hub::{self, Hub, order},
+    hub::{
+        Hub, order, {self},
+    },
     json,
     local::{LOOPBACK, Rig},
     manifests::input,

@@ -7,7 +7,9 @@ use crate::support::{
     hub::{order, send},
     json,
     local::LOOPBACK,
-    manifests::{self, code, list, package},
+    manifests::{
+        code, list, package, {self},
+    },
     process::{Daemon, attempt, penstock},
 };
 

@@ -11,7 +11,9 @@ use crate::support::{
     gateway::{Gateway, Health},
     hub::{KEY, connection_string, signature},
     items, json,
-    manifests::{self, azure, object},
+    manifests::{
+        azure, object, {self},
+    },
     proxy::Proxy,
     text, until, until_eq,
 };

@@ -12,21 +12,22 @@ use super::{Error, connect, connect::Cluster};
 use crate::{
     adapters::kubernetes,
     api::{Action, Command, CommandSpec, CommandStatus, PartitionedService},
+    rules::retry::{Backoff, Retries},
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Mailbox {
+pub struct CommandClient {
     api: Api<Command>,
     service: PartitionedService,
     pub interrupt: CancellationToken,
 }
 
-impl Mailbox {
+impl CommandClient {
     pub async fn open(cluster: &Cluster, service: &str) -> Result<Self, Error> {
         let client = cluster.client().await?;
         let service = connect::service(&client, service).await?;
-        Ok(Self { api: Api::default_namespaced(client), service, interrupt: super::shutdown()? })
+        Ok(Self { api: Api::default_namespaced(client), service, interrupt: super::signals::shutdown()? })
     }
 
     /// The one that is named, or all.
@@ -72,14 +73,13 @@ impl Mailbox {
     }
 
     async fn answer(&self, name: &str) -> Result<CommandStatus, Error> {
-        let mut wait = Duration::from_millis(20);
+        let mut looks = Retries::new(Backoff::millis(20, 500));
         loop {
-            tokio::time::sleep(wait).await;
+            tokio::time::sleep(looks.next_wait()).await;
             let status = kubernetes::call(format!("read Command {name}"), self.api.get(name)).await?.status;
             if let Some(status) = status.filter(|status| status.finished.is_some()) {
                 return Ok(status);
             }
-            wait = (wait * 3 / 2).min(Duration::from_millis(500));
         }
     }
 }

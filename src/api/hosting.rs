@@ -1,0 +1,44 @@
+//! The copy of a service's settings that a worker is given.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoints, CircuitSpec, CircuitState, CircuitStatus, Delivery, EventTime, Input, InputStatus};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Processing {
+    /// How checkpoints name the service.
+    pub owner: String,
+    pub inputs: Vec<Input>,
+    /// What the inputs' Secrets point to. Readers start again when that changes.
+    pub sources: Vec<InputStatus>,
+    pub checkpoints: Checkpoints,
+    pub delivery: Delivery,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTime>,
+    pub circuit: CircuitView,
+}
+
+/// What a worker needs to know of a circuit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CircuitView {
+    pub name: String,
+    pub spec: CircuitSpec,
+    pub state: CircuitState,
+    pub transition: i64,
+    pub failed_probes: u32,
+}
+
+impl CircuitView {
+    pub fn new(name: &str, spec: &CircuitSpec, status: &CircuitStatus) -> Self {
+        let CircuitStatus { state, transition, failed_probes, .. } = *status;
+        Self {
+            name: name.to_owned(),
+            spec: CircuitSpec { notices: None, ..spec.clone() },
+            state,
+            transition,
+            failed_probes,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What is to happen in one run. Times are in milliseconds.
+
+use serde_json::Value;
+
+use super::downstream::{Downstream, Nature};
+use crate::api::{CircuitAction, CircuitSpec, Delivery};
+
+pub const SECOND: u64 = 1000;
+pub const MINUTE: u64 = 60 * SECOND;
+pub const HOUR: u64 = 60 * MINUTE;
+pub const DAY: u64 = 24 * HOUR;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Planned {
+    pub arrives: u64,
+    pub key: u8,
+    pub nature: Nature,
+}
+
+/// A first number picks a worker among those that read, or a hub partition. `lasts` is how long it goes on.
+#[derive(Clone, Copy, Debug)]
+pub enum Upset {
+    /// The worker's process dies at one of its next awaits, and is started again in its pod.
+    Crash(usize),
+    /// Its pod is deleted.
+    Handover(usize),
+    /// Its node is cut off from the API server for a minute, while it works on.
+    Seize(usize),
+    /// It stands still. If that is for long, its node counts as lost.
+    Freeze {
+        worker: usize,
+        lasts: u64,
+    },
+    /// Its clock is set this far ahead.
+    Skew {
+        worker: usize,
+        by: i64,
+    },
+    /// The hub ends the hub partition's link.
+    Detach(usize),
+    /// The link stays, but nothing more comes on it.
+    Silence(usize),
+    /// All but the newest of its events expire.
+    Expire(usize),
+    Condition {
+        what: Condition,
+        lasts: u64,
+    },
+    /// The service gets this many instances.
+    Scale(usize),
+    ByHand(CircuitAction),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Condition {
+    /// Each way to the hub and the store takes up to two seconds.
+    Slow,
+    /// Half of the writes are applied, and answered with an error.
+    LostReplies,
+    StoreAway,
+    HubAway,
+    OperatorAway,
+    DiskFull,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// For all that the scenario leaves to chance.
+    pub seed: u64,
+    pub delivery: Delivery,
+    pub circuit: CircuitSpec,
+    /// More fields for the service's spec.
+    pub spec: Value,
+    pub workers: usize,
+    /// By hub partition, in order of arrival.
+    pub events: Vec<Vec<Planned>>,
+    pub downstream: Downstream,
+    pub upsets: Vec<(u64, Upset)>,
+}
