@@ -27,15 +27,12 @@ test_lint() {
   scripts/generate.sh --check
 }
 
-# The simulation is several times faster with a little optimisation.
-optimised_tests() { cargo test --locked --config profile.test.package.penstock.opt-level=1 --bin penstock -- "$@"; }
+test_unit() { cargo test --locked; }
 
-test_unit() {
-  optimised_tests
-  cargo test --locked --test layout
+# A little optimisation takes minutes to compile, which only a long run earns back.
+test_simulate() {
+  cargo test --locked --config profile.test.package.penstock.opt-level=1 --bin penstock -- --ignored --nocapture simulation::
 }
-
-test_simulate() { optimised_tests --ignored --nocapture simulation::; }
 
 test_fuzz() {
   export PENSTOCK_SEED=${PENSTOCK_SEED:-$RANDOM}

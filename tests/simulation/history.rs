@@ -90,8 +90,8 @@ struct Checker {
     dead: BTreeSet<i64>,
     failures: BTreeMap<i64, u32>,
     failing: BTreeMap<i64, Failing>,
-    /// Last handled while an earlier event of its key was failing.
-    went_ahead: BTreeSet<i64>,
+    /// Last handled while an earlier event of its key was failing, or before a position was given up.
+    may_come_again: BTreeSet<i64>,
     latest_of_key: BTreeMap<u8, i64>,
     /// By key and sequence number: how many deliveries came before its last.
     last_deliveries: BTreeMap<(u8, i64), usize>,
@@ -125,12 +125,12 @@ impl Checker {
 
         let is_shaken =
             self.handled.get(&sequence).into_iter().chain([&epoch]).any(|epoch| self.shaken.contains(epoch));
-        let may_repeat = self.went_ahead.remove(&sequence) || self.crashed || is_shaken;
+        let may_repeat = self.may_come_again.remove(&sequence) || self.crashed || is_shaken;
         self.failing.remove(&sequence);
         for (_, earlier) in self.failing.range_mut(..sequence) {
             earlier.later_succeeded = true;
             if earlier.key == key {
-                self.went_ahead.insert(sequence);
+                self.may_come_again.insert(sequence);
             }
         }
 
@@ -142,6 +142,14 @@ impl Checker {
             None => unless(sequence == *latest || used_its_attempts || has_expired, Breach::OutOfOrder(sequence)),
             Some(_) => unless(may_repeat, Breach::Repeated(sequence)),
         }
+    }
+
+    fn attach(&mut self, sequence: i64, epoch: i64) -> Result<(), Breach> {
+        // A position that is given up takes with it the notes of what had been handled beyond it.
+        if self.stored < self.expired {
+            self.may_come_again.extend(self.handled.range(sequence..).map(|(handled, _)| *handled));
+        }
+        unless(epoch != self.highest_epoch || Some(sequence) > self.stored, Breach::ReadAgain(sequence))
     }
 
     fn has_expired(&self, sequence: i64) -> bool {
@@ -201,9 +209,7 @@ impl Checker {
             }
             Fact::Crashed => self.crashed = true,
             Fact::Shaken { epoch } => _ = self.shaken.insert(epoch),
-            Fact::Attached { sequence, epoch } => {
-                unless(epoch != self.highest_epoch || Some(sequence) > self.stored, Breach::ReadAgain(sequence))?
-            }
+            Fact::Attached { sequence, epoch } => self.attach(sequence, epoch)?,
             Fact::Expired(sequence) => self.expired = self.expired.max(Some(sequence)),
             Fact::Ended => self.end()?,
         }

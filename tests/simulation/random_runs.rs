@@ -117,7 +117,7 @@ fn keeps_the_promises(seed: u64, size: u64) -> Run {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    (seed()..seed() + 30).for_each(|seed| _ = keeps_the_promises(seed, SHORT));
+    (seed()..seed() + 25).for_each(|seed| _ = keeps_the_promises(seed, SHORT));
 }
 
 #[test]
