@@ -48,6 +48,8 @@ pub struct Downstream {
     /// The state of that randomness.
     pub seed: u64,
     pub has_health_path: bool,
+    /// What a call that succeeds takes besides [`CALL_TIME`].
+    pub work: u64,
 }
 
 impl Downstream {
@@ -81,7 +83,7 @@ impl Downstream {
             Some(Nature::Hanging) => (timeout, Outcome::TimedOut(error)),
             Some(Nature::Failing) => (CALL_TIME, status(500)),
             Some(_) => (CALL_TIME, status(400)),
-            None => (CALL_TIME, status(200)),
+            None => (CALL_TIME + self.work, status(200)),
         }
     }
 }

@@ -79,6 +79,7 @@ fn scenario(seed: u64, size: u64) -> Scenario {
         flaky: (random.u8(..4) == 0).then(|| (period(random), 0.05)),
         seed,
         has_health_path: random.bool(),
+        work: [0, 100, 900][random.usize(..3)],
     };
     let mut spec = json!({"activationMode": random.choice(["SharedProcess", "ExclusiveProcess"])});
     if random.u8(..4) == 0 {
