@@ -92,7 +92,7 @@ impl Rewind<'_> {
 
     fn again(&self, Checkpoint { position, notes, .. }: Checkpoint) -> Option<Again> {
         let (id, position, earlier) = (self.replay_id.clone(), position?, notes.rewound);
-        if self.target.input.blobs.is_some() {
+        if self.target.input.event_hub.is_none() {
             let until = position.enqueued.max(earlier.and_then(|again| again.until))?;
             return Some(Again { id, through: i64::MAX, until: Some(until) });
         }

@@ -6,20 +6,20 @@ use super::{Count, Demand, Host, NewHost, Node, Phase, Placement, Slot, rollout_
 use crate::api::ActivationMode;
 
 /// A host that exists or is about to, and what it will host.
-struct Seat<'a> {
+struct PlannedHost<'a> {
     host: Option<&'a Host>,
     node: Option<&'a str>,
     replicas: BTreeSet<Slot>,
 }
 
 pub fn place(demands: &[&Demand], nodes: &[Node], hosts: &[&Host], placement: &mut Placement) {
-    let mut seats = seats(demands, nodes, hosts);
+    let mut planned = planned_hosts(demands, nodes, hosts);
     for demand in demands {
         for slot in demand.slots() {
-            fill(&mut seats, &slot, demand.count, nodes);
+            fill(&mut planned, &slot, demand.count, nodes);
         }
     }
-    for Seat { host, node, replicas } in seats.into_iter().filter(|seat| !seat.replicas.is_empty()) {
+    for PlannedHost { host, node, replicas } in planned.into_iter().filter(|candidate| !candidate.replicas.is_empty()) {
         match host {
             Some(host) => drop(placement.keep.insert(host.name.clone(), replicas)),
             None => placement.create.push(NewHost {
@@ -31,7 +31,7 @@ pub fn place(demands: &[&Demand], nodes: &[Node], hosts: &[&Host], placement: &m
     }
 }
 
-fn seats<'a>(demands: &[&Demand], nodes: &'a [Node], hosts: &[&'a Host]) -> Vec<Seat<'a>> {
+fn planned_hosts<'a>(demands: &[&Demand], nodes: &'a [Node], hosts: &[&'a Host]) -> Vec<PlannedHost<'a>> {
     let everywhere = demands.iter().any(|demand| demand.count == Count::EveryNode);
     let fixed = |demand: &&Demand| if let Count::Fixed(count) = demand.count { count } else { 0 };
     let wanted = demands.iter().map(fixed).max().unwrap_or(0);
@@ -47,7 +47,7 @@ fn seats<'a>(demands: &[&Demand], nodes: &'a [Node], hosts: &[&'a Host]) -> Vec<
         useful && host.node.as_ref().is_none_or(|node| taken.insert(node))
     });
 
-    // With everyNode, each eligible node has its seat. Other hosts only make up the largest instance count.
+    // With everyNode, each eligible node has its host. Other hosts only make up the largest instance count.
     let (mut kept, others): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|h| everywhere && node_of(h).is_some());
     let vacant = |kept: &[&Host]| -> Vec<&'a Node> {
         let free = |node: &&Node| node.open && !kept.iter().any(|host| host.node.as_ref() == Some(&node.name));
@@ -67,28 +67,35 @@ fn seats<'a>(demands: &[&Demand], nodes: &'a [Node], hosts: &[&'a Host]) -> Vec<
         !replace
     });
 
-    let seat = |host, node| Seat { host, node, replicas: BTreeSet::new() };
-    let mut seats: Vec<_> = kept.iter().map(|host| seat(Some(*host), host.node.as_deref())).collect();
-    seats.extend(vacant(&kept).into_iter().map(|node| seat(None, Some(node.name.as_str()))));
-    seats.resize_with(wanted.max(seats.len()), || seat(None, None));
-    seats
+    let plan = |host, node| PlannedHost { host, node, replicas: BTreeSet::new() };
+    let mut planned: Vec<_> = kept.iter().map(|host| plan(Some(*host), host.node.as_deref())).collect();
+    planned.extend(vacant(&kept).into_iter().map(|node| plan(None, Some(node.name.as_str()))));
+    planned.resize_with(wanted.max(planned.len()), || plan(None, None));
+    planned
 }
 
-fn fill(seats: &mut [Seat<'_>], slot: &Slot, count: Count, nodes: &[Node]) {
-    let mut chosen: Vec<&mut Seat<'_>> = seats.iter_mut().collect();
+fn fill(planned: &mut [PlannedHost<'_>], slot: &Slot, count: Count, nodes: &[Node]) {
+    let mut chosen: Vec<&mut PlannedHost<'_>> = planned.iter_mut().collect();
     match count {
-        Count::EveryNode => chosen.retain(|seat| nodes.iter().any(|node| Some(node.name.as_str()) == seat.node)),
+        Count::EveryNode => {
+            chosen.retain(|candidate| nodes.iter().any(|node| Some(node.name.as_str()) == candidate.node))
+        }
         Count::Fixed(count) => {
-            chosen.sort_by_key(|seat| {
-                let phase = seat.host.map_or(Phase::Pending, |host| host.phase);
-                let has_it = seat.host.is_some_and(|host| host.replicas.contains(slot));
-                let load = seat.host.map_or(0, |host| host.replicas.difference(&seat.replicas).count());
-                (phase == Phase::Unschedulable, !has_it, Reverse(phase.min(Phase::Ready)), load + seat.replicas.len())
+            chosen.sort_by_key(|candidate| {
+                let phase = candidate.host.map_or(Phase::Pending, |host| host.phase);
+                let has_it = candidate.host.is_some_and(|host| host.replicas.contains(slot));
+                let load = candidate.host.map_or(0, |host| host.replicas.difference(&candidate.replicas).count());
+                (
+                    phase == Phase::Unschedulable,
+                    !has_it,
+                    Reverse(phase.min(Phase::Ready)),
+                    load + candidate.replicas.len(),
+                )
             });
             chosen.truncate(count);
         }
     }
-    for seat in chosen {
-        seat.replicas.insert(slot.clone());
+    for candidate in chosen {
+        candidate.replicas.insert(slot.clone());
     }
 }

@@ -59,14 +59,14 @@ pub async fn run(
         checkpoints: Checkpoints::new(context, writers, &dispatcher, clock::instant()),
         dispatcher,
     };
-    let result = pipeline.run().await;
+    let result = pipeline.work().await;
     context.reporter.progress(Progress::default());
     pipeline.abandon_work().close().await;
     result
 }
 
 impl<'a> Pipeline<'a> {
-    async fn run(&mut self) -> Result<(), Fault> {
+    async fn work(&mut self) -> Result<(), Fault> {
         let (mut drained, mut give_up) = (false, None);
         loop {
             let now = clock::instant();
