@@ -31,7 +31,8 @@ test_unit() { cargo test --locked; }
 
 # A little optimisation takes minutes to compile, which only a long run earns back.
 test_simulate() {
-  cargo test --locked --config profile.test.package.penstock.opt-level=1 --bin penstock -- --ignored --nocapture simulation::
+  PENSTOCK_SIMULATIONS=${PENSTOCK_SIMULATIONS:-1} cargo test --locked --bin penstock \
+    --config profile.test.package.penstock.opt-level=1 -- --include-ignored --nocapture simulation::
 }
 
 test_fuzz() {

@@ -109,16 +109,21 @@ fn troubled(trouble: Trouble, symptom: Symptom, every: u64, ordering: &str, rand
     Scenario { downstream, upsets, ..plain(events, delivery) }
 }
 
-/// Each kind of failure, at each pace, under both orderings. `PENSTOCK_SIMULATIONS` is how often.
+/// Each kind of failure, at each pace, under both orderings. `PENSTOCK_SIMULATIONS` is how often; without it, the seed
+/// chooses a third of the cases.
 fn no_good_dead_letter_in(troubles: &[Trouble]) {
-    let times = std::env::var("PENSTOCK_SIMULATIONS").map_or(1, |times| times.parse().unwrap());
-    for seed in seed()..seed() + times {
+    let times: Option<u64> = std::env::var("PENSTOCK_SIMULATIONS").ok().map(|times| times.parse().unwrap());
+    for seed in seed()..seed() + times.unwrap_or(1) {
         let mut random = fastrand::Rng::with_seed(seed);
-        for (trouble, symptom) in troubles.iter().flat_map(|it| Symptom::FAILING.map(|symptom| (*it, symptom))) {
-            for (every, ordering) in [0, SECOND, MINUTE].into_iter().flat_map(|it| ORDERINGS.map(|by| (it, by))) {
+        let failures = troubles.iter().flat_map(|it| Symptom::FAILING.map(|symptom| (*it, symptom)));
+        for (row, (trouble, symptom)) in (seed..).zip(failures) {
+            let streams = [0, SECOND, MINUTE].into_iter().flat_map(|it| ORDERINGS.map(|by| (it, by)));
+            for (column, (every, ordering)) in (0..).zip(streams) {
                 let case = format!("PENSTOCK_SEED={seed}: {trouble:?}, {symptom:?}, every {every} ms, by {ordering}");
-                let scenario = troubled(trouble, symptom, every, ordering, &mut random);
-                assert_eq!(good_dead_letters(&run(&scenario, 3 * DAY, &case), &scenario), 0, "{case}");
+                let scenario = Scenario { seed, ..troubled(trouble, symptom, every, ordering, &mut random) };
+                if times.is_some() || (row + column) % 3 == 0 {
+                    assert_eq!(good_dead_letters(&run(&scenario, 3 * DAY, &case), &scenario), 0, "{case}");
+                }
             }
         }
     }
