@@ -23,7 +23,7 @@ test-upgrade:
 simulate:
 	@scripts/test.sh simulate
 
-# ONLY="peers worker releases event_time operator circuit failover" chooses some.
+# ONLY="peers receiving worker releases event_time operator circuit failover" chooses some.
 bench:
 	@scripts/bench.sh $(ONLY)
 

@@ -44,27 +44,6 @@ fn backlog() {
         .for_each(|(events, [own, all])| println!("{events:10}{own:10.1}{all:12.1}"));
 }
 
-/// Small events come first, so that nothing warns of the large ones.
-fn large_events() {
-    let hub = common::hub(1, &[]);
-    let large = |n| json!({"n": n, "answer": "never", "padding": "x".repeat(1_000_000)});
-    common::fill(&hub, 1, 3300, |n| if n < 3000 { order(n) } else { large(n) });
-    let peak = |mib: &u64| {
-        let rig = Rig::new(&hub.connection());
-        let mut run = rig.run(json!({"delivery": {"maxBufferedBytes": mib << 20}}));
-        rig.handler.gets_at_least(2800);
-        std::thread::sleep(Duration::from_secs(4));
-        let peak = peak_mib(run.id());
-        run.kill();
-        peak
-    };
-    println!("300 events of 1 MB, a handler that never answers\n{:>22}{MEMORY}", "maxBufferedBytes, MiB");
-    [16, 128]
-        .iter()
-        .zip(medians(&[16, 128], peak))
-        .for_each(|(mib, [own, all])| println!("{mib:22}{own:10.1}{all:12.1}"));
-}
-
 /// The runs are at the same time.
 fn idle() {
     let start = |partitions| {
@@ -91,10 +70,5 @@ fn idle() {
 }
 
 fn main() {
-    println!("medians of {}", runs());
-    let parts: [(&str, fn()); 4] = [("keys", keys), ("backlog", backlog), ("large", large_events), ("idle", idle)];
-    for (_, part) in parts.iter().filter(|(name, _)| name.contains(&std::env::var("FILTER").unwrap_or_default())) {
-        println!();
-        part();
-    }
+    common::run_parts(&[("keys", keys), ("backlog", backlog), ("idle", idle)]);
 }

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, with release builds.
 #
-#   bench.sh [peers] [worker] [releases] [event_time] [operator] [circuit] [failover]      by default all
+#   bench.sh [peers] [receiving] [worker] [releases] [event_time] [operator] [circuit] [failover]      by default all
 #
-# RUNS is how many times each measure is taken.
+# RUNS is how many times each measure is taken, and FILTER narrows the first three by name.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -24,7 +24,7 @@ build_programs() {
   PENSTOCK_BENCH_PROGRAMS+="this tree=$STAGE/penstock"
 }
 
-(($#)) || set -- peers worker releases event_time operator circuit failover
+(($#)) || set -- peers receiving worker releases event_time operator circuit failover
 for part in "$@"; do
   [[ -f benches/$part.rs ]] || die "there is no benchmark named $part"
   step "$part"
@@ -38,6 +38,7 @@ for part in "$@"; do
     *)
       [[ $part != operator ]] || cluster_tools
       scripts/tools.sh azurite peers
+      make_certificates
       start_azurite azurite 127.0.0.1
       ;;
   esac

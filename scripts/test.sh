@@ -16,7 +16,9 @@ skipped=
 test_lint() {
   scripts/tools.sh lint clients monitoring
   cargo fmt --check
-  cargo clippy --locked --all-targets --test e2e -- --deny warnings
+  cargo clippy --locked --all-targets -- --deny warnings
+  # --all-targets leaves it out, even if it is named as well.
+  cargo clippy --locked --test e2e -- --deny warnings
   shellcheck --external-sources .ci/run scripts/*.sh scripts/demo/*.sh deploy/local/*.sh
   ruff check --no-cache
   ruff format --no-cache --check
@@ -39,17 +41,22 @@ test_fuzz() {
   export PENSTOCK_SEED=${PENSTOCK_SEED:-$RANDOM}
   echo "PENSTOCK_SEED=$PENSTOCK_SEED"
   PROPTEST_CASES=${PROPTEST_CASES:-200000} cargo test --locked --bin penstock -- \
-    devhub::frame devhub::message azure::connection_string event_time::parse input::records
+    amqp:: devhub::message azure::connection_string event_time::parse input::records
 }
 
-end_to_end() { cargo test --locked --test e2e -- --test-threads 3 "$1::${FILTER:-}"; }
+end_to_end() { cargo test --locked --test e2e -- --test-threads 3 "$@"; }
 
 test_local() {
   scripts/tools.sh azurite peers monitoring
   make_certificates
   build_binaries debug
   [[ -n ${PENSTOCK_TEST_STORAGE:-} ]] || start_azurite azurite 127.0.0.1
-  PENSTOCK_TEST_STORAGE=${PENSTOCK_TEST_STORAGE:-$AZURITE} end_to_end local
+  export PENSTOCK_TEST_STORAGE=${PENSTOCK_TEST_STORAGE:-$AZURITE}
+  end_to_end "local::${FILTER:-}"
+  # The direct link has to pass whatever tries the link.
+  local again=(local::{any_hub,bad_input,faults,healing,identity,limits,positions}::)
+  [[ -z ${FILTER:-} ]] || again=("local::$FILTER")
+  PENSTOCK_TEST_RECEIVER=Direct end_to_end "${again[@]}"
 }
 
 test_cluster() {
@@ -60,7 +67,7 @@ test_cluster() {
   start_cluster debug
   install_chart --set workloadIdentity.enabled=true --set-file "trustedCertificates=$PENSTOCK_TEST_TLS/ca.pem"
   kubectl apply --dry-run=server -f crds -f deploy/penstock.yaml >/dev/null 2>"$STAGE/apply.log" || die "$(<"$STAGE/apply.log")"
-  PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE end_to_end cluster
+  PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE end_to_end "cluster::${FILTER:-}"
 }
 
 (($#)) || set -- lint unit local cluster

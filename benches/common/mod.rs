@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub mod distance;
 #[path = "../../tests/e2e/support/mod.rs"]
 pub mod support;
 
@@ -28,6 +29,30 @@ use tokio_util::task::AbortOnDropHandle;
 /// How many times each measure is taken.
 pub fn runs() -> usize {
     std::env::var("RUNS").map_or(5, |runs| runs.parse().unwrap())
+}
+
+/// Runs those that have `FILTER` in their names.
+pub fn run_parts(parts: &[(&str, fn())]) {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    println!("medians of {}", runs());
+    for (_, part) in parts.iter().filter(|(name, _)| name.contains(&std::env::var("FILTER").unwrap_or_default())) {
+        println!();
+        part();
+    }
+}
+
+pub const RECEIVERS: [&str; 2] = ["Sdk", "Direct"];
+
+/// The part of a service's spec that chooses the receiver.
+pub fn receiving(receiver: &str) -> Value {
+    json!({"inputs": [manifests::input("billing", json!({"eventHub": {"receiver": receiver}}))]})
+}
+
+/// The median and the 99th percentile, in milliseconds.
+pub fn percentiles(mut delays: Vec<Duration>) -> [f64; 2] {
+    delays.sort_unstable();
+    [50, 99].map(|percent| delays[delays.len() * percent / 100].as_secs_f64() * 1000.0)
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -149,7 +174,11 @@ impl Counter {
 
     /// For `penstock run` with this as its handler.
     pub fn rig(&self, hub: &Hub) -> Rig {
-        let mut rig = Rig::new(&hub.connection());
+        self.rig_at(&hub.connection())
+    }
+
+    pub fn rig_at(&self, connection: &str) -> Rig {
+        let mut rig = Rig::new(connection);
         rig.package = manifests::package("shop", [manifests::code("handler", self.address.port(), "")]);
         rig
     }

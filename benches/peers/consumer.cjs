@@ -4,7 +4,7 @@ const { EventHubConsumerClient, earliestEventPosition } = require("@azure/event-
 const { BlobCheckpointStore } = require("@azure/eventhubs-checkpointstore-blob");
 const { ContainerClient } = require("@azure/storage-blob");
 
-const { HUB, STORAGE, CONTAINER, HANDLER } = process.env;
+const { HUB, STORAGE, CONTAINER, HANDLER, PREFETCH } = process.env;
 const agent = new http.Agent({ keepAlive: true });
 const checkpointed = new Map();
 
@@ -40,5 +40,5 @@ const store = new BlobCheckpointStore(new ContainerClient(STORAGE, CONTAINER));
 const options = { loadBalancingOptions: { strategy: "greedy" } };
 new EventHubConsumerClient("$Default", HUB, "orders", store, options).subscribe(
   { processEvents, processError: async (error) => console.error(error) },
-  { startPosition: earliestEventPosition, maxBatchSize: 100, maxWaitTimeInSeconds: 1 },
+  { startPosition: earliestEventPosition, maxBatchSize: 100, maxWaitTimeInSeconds: 1, prefetchCount: Number(PREFETCH) },
 );

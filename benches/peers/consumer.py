@@ -50,6 +50,7 @@ consumer = EventHubConsumerClient.from_connection_string(
 consumer.receive_batch(
     on_batch,
     max_batch_size=100,
+    prefetch=int(os.environ["PREFETCH"]),
     starting_position="-1",
     on_error=lambda _context, error: print(error, file=sys.stderr),
 )

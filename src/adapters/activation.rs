@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use super::{
     credentials::Credentials,
-    system::{System, Worker},
+    system::{Settings, System, Worker},
 };
 use crate::{
     api::{Activation, Report},
@@ -28,7 +28,7 @@ use crate::{
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 const WRITE_DEADLINE: Duration = Duration::from_secs(3);
 
-pub async fn run(client: Client, name: &str, metrics: Option<std::net::SocketAddr>, shutdown: CancellationToken) {
+pub async fn run(client: Client, name: &str, settings: Settings, shutdown: CancellationToken) {
     let api: Api<Activation> = Api::default_namespaced(client.clone());
     let (found, mut activations) = watch::channel(None);
     let (assign, assignments) = watch::channel(Assignment::default());
@@ -41,7 +41,7 @@ pub async fn run(client: Client, name: &str, metrics: Option<std::net::SocketAdd
         let credentials =
             Arc::new(Credentials::default().or_secrets_in(&client, client.default_namespace()).or_token_file());
         let worker =
-            Worker { connector: credentials, alone: false, metrics }.run(assignments, reports, shutdown.clone());
+            Worker { connector: credentials, alone: false, settings }.run(assignments, reports, shutdown.clone());
         tokio::join!(worker, report(&api, name, written));
     };
     tokio::select! {

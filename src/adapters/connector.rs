@@ -21,7 +21,7 @@ impl Connector for Credentials {
     async fn input(&self, spec: &api::Input) -> Result<Box<dyn Input>, Problem> {
         if let Some(hub) = &spec.event_hub {
             let access = self.hub(hub).await?;
-            let client = Box::new(Hub::connect(&access, &hub.name, &hub.consumer_group).await?);
+            let client = Box::new(Hub::connect(&access, hub).await?);
             return Ok(Box::new(HubInput {
                 client,
                 source: Source::hub(&access.namespace, &hub.name, &hub.consumer_group),

@@ -95,7 +95,10 @@ impl HttpHandler {
         let Ok(request) = request.body(Full::from(body)) else { return Err(Outcome::NotListening) };
         let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
             Ok(Ok(response)) => response.into_parts(),
-            Ok(Err(cause)) if cause.is_connect() => return Err(Outcome::NotListening),
+            Ok(Err(cause)) if cause.is_connect() => {
+                let wait = |shortage: &str| Outcome::Busy(error(shortage.to_owned()), None);
+                return Err(sockets::shortage(&cause).map_or(Outcome::NotListening, wait));
+            }
             Ok(Err(cause)) if cause.source().and_then(|e| e.downcast_ref()).is_some_and(hyper::Error::is_parse) => {
                 return Err(Outcome::Failed(error("the answer is not HTTP/1".to_owned())));
             }

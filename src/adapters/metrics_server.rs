@@ -21,8 +21,16 @@ pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// `collect` fills a new registry for each scrape, so that no series outlives its subject. The work goes on even if the
-/// port is taken.
-pub async fn serve(address: SocketAddr, collect: impl Fn(&mut Registry) + Send + Sync + 'static) {
+/// port is taken. `/healthz` answers once `check` has ended.
+pub async fn serve<F: Future + Send>(
+    address: SocketAddr,
+    collect: impl Fn(&mut Registry) + Send + Sync + 'static,
+    check: impl Fn() -> F + Clone + Send + Sync + 'static,
+) {
+    let alive = || async move {
+        check().await;
+        "ok"
+    };
     let collect = Arc::new(collect);
     let scrape = async move || {
         let (mut registry, mut text) = (Registry::with_prefix("penstock"), String::new());
@@ -33,7 +41,7 @@ pub async fn serve(address: SocketAddr, collect: impl Fn(&mut Registry) + Send +
     let serving = async {
         let listener = listen(address).await?;
         info!("metrics are at http://{}/metrics", listener.local_addr()?);
-        axum::serve(listener, Router::new().route("/metrics", get(scrape)).route("/healthz", get(async || "ok"))).await
+        axum::serve(listener, Router::new().route("/metrics", get(scrape)).route("/healthz", get(alive))).await
     };
     if let Err(error) = serving.await {
         warn!("cannot serve metrics on {address}: {error}");

@@ -1,6 +1,7 @@
 //! The worker's traits for real: Azure, the folder store, handler protocols and Kubernetes.
 
 pub mod activation;
+pub mod amqp;
 pub mod azure;
 pub mod credentials;
 pub mod folder;

@@ -1,8 +1,23 @@
-//! Seeing which sockets listen on a port. A pod's containers share its network, so this shows the handler's.
+//! This machine's sockets.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, error::Error, io};
 
-/// Their inodes. There are none where the system does not show them.
+use nix::errno::Errno;
+
+/// If a connection could not be made for lack of something here: what, and the remedy.
+pub fn shortage(error: &(dyn Error + 'static)) -> Option<&'static str> {
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    match Errno::from_raw(causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())?) {
+        Errno::EMFILE | Errno::ENFILE => {
+            Some("the worker has too many open files; raise its limit, or give it fewer hub partitions")
+        }
+        Errno::ENOBUFS | Errno::ENOMEM => Some("the worker has no memory for a connection; raise its limit"),
+        _ => None,
+    }
+}
+
+/// The inodes of those that listen on a port, if the system shows them. A pod's containers share its network, so this
+/// shows the handler's.
 pub fn listening_on(port: u16) -> BTreeSet<u64> {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| std::fs::read_to_string(path).unwrap_or_default());
     tables.iter().flat_map(|table| listening_sockets(table, port)).collect()

@@ -98,6 +98,17 @@ pub struct EventHub {
     #[schemars(length(max = 260))]
     #[x_kube(validation = Rule::new("self.matches('^[-A-Za-z0-9.]+(:[0-9]{1,5})?$')").message("write host or host:port"))]
     pub custom_endpoint: Option<String>,
+    /// What receives the events: `Sdk`, the default, is Microsoft's client. `Direct` is Penstock's own link, which takes
+    /// less CPU but has not been tried against Azure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receiver: Option<Receiver>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Receiver {
+    #[default]
+    Sdk,
+    Direct,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -34,6 +34,7 @@ pub enum Reason {
     EventUnreadable,
     ContainerNotFound,
     HoldFull,
+    MemoryFull,
     Fenced,
     Starting,
     Suspended,

@@ -174,7 +174,7 @@ pub struct Delivery {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Rule::new("self >= 1 && self <= 1024").message("write a number from 1 to 1024"))]
     pub max_concurrency: Option<i32>,
-    /// The memory for events on their way to the handler, for each hub partition that a worker reads.
+    /// The most of a worker's memory budget that one hub partition's events take on their way to the handler.
     #[serde(default = "bytes::<{ 128 << 20 }>")]
     #[x_kube(validation = Rule::new("self >= 8388608").message("write at least 8388608, which is 8 MiB"))]
     pub max_buffered_bytes: u64,

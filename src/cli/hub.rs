@@ -33,6 +33,9 @@ pub struct Args {
     /// The most bytes that a partition keeps
     #[arg(long, value_name = "BYTES", default_value_t = Settings::RETENTION.bytes)]
     retain_bytes: usize,
+    /// Give readers only the newest event of each partition key, which leaves gaps in the sequence numbers
+    #[arg(long)]
+    compact: bool,
     /// The largest event or batch
     #[arg(long, value_name = "BYTES", default_value_t = Settings::MAX_MESSAGE_SIZE)]
     max_message_size: usize,
@@ -58,7 +61,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         if args.key == [devhub::DEFAULT_KEY] { devhub::DEFAULT_KEY } else { "<your key>" },
     ))?;
 
-    let retention = Retention { events: args.retain_events, bytes: args.retain_bytes };
+    let retention = Retention { events: args.retain_events, bytes: args.retain_bytes, compacts: args.compact };
     let settings = Settings {
         keys: args.key.into(),
         retention,

@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod activation;
+mod budget;
 mod check;
 mod circuit;
 mod command_client;
@@ -103,21 +104,15 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// The hub's client decodes nested values by recursion without limit. Only the part that is used takes memory.
-const STACK: usize = 512 << 20;
-
 fn start(command: clap::Command) -> Result<(), Error> {
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     cli.logging.start();
-    let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Process)?;
-        let result = runtime.block_on(dispatch(cli));
-        // A read of standard input may still be waiting.
-        runtime.shutdown_background();
-        result
-    };
-    let thread = std::thread::Builder::new().stack_size(STACK).spawn(run).map_err(Error::Process)?;
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    crate::adapters::system::raise_limit_on_open_files();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Process)?;
+    let result = runtime.block_on(dispatch(cli));
+    // A read of standard input may still be waiting.
+    runtime.shutdown_background();
+    result
 }
 
 async fn dispatch(Cli { command, ref cluster, ref logging }: Cli) -> Result<(), Error> {

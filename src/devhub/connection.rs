@@ -13,16 +13,17 @@ use tokio::{
 use tokio_util::codec::LengthDelimitedCodec;
 
 use super::{
-    Namespace, frame,
-    frame::{Frame, malformed},
+    Namespace,
     management::Permits,
     peer::Peer,
     sas::{KEY_NAME, Permit},
     session::Session,
 };
+use crate::adapters::amqp::{
+    frame,
+    frame::{AMQP_HEADER, Frame, SASL_HEADER, malformed},
+};
 
-const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
-const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const MIN_FRAME_SIZE: u32 = 512;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -45,7 +46,7 @@ pub async fn serve(mut socket: TcpStream, namespace: Arc<Namespace>) -> io::Resu
             },
             () = wake.notified() => None,
             () = sleep_until(last_write + heartbeat) => {
-                out.extend_from_slice(&[0, 0, 0, 8, 2, 0, 0, 0]);
+                out.extend_from_slice(frame::EMPTY);
                 None
             }
         };

@@ -11,12 +11,14 @@ use serde_amqp::Value;
 
 use super::{
     address::Address,
-    frame,
-    frame::{Frame, entry, field, text},
     log::{Attachment, Cursor, Log},
     namespace::Hub,
     peer::Peer,
     refusal::Refusal,
+};
+use crate::adapters::amqp::{
+    frame,
+    frame::{Frame, entry, field, text},
 };
 
 pub enum Role {

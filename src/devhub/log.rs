@@ -1,7 +1,7 @@
 //! One hub partition: its retained events and its readers.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     sync::{Arc, OnceLock, Weak},
 };
 
@@ -21,6 +21,8 @@ const MAX_READERS_WITHOUT_EPOCH: usize = 5;
 pub struct Retention {
     pub events: usize,
     pub bytes: usize,
+    /// Readers get only the newest event of each key.
+    pub compacts: bool,
 }
 
 #[derive(Clone)]
@@ -29,6 +31,7 @@ pub struct Stored {
     pub offset: i64,
     pub enqueued: i64,
     pub bytes: Bytes,
+    is_superseded: bool,
 }
 
 /// A reader's attachment. It ends when the link drops it.
@@ -50,6 +53,8 @@ pub struct Cursor {
 pub struct Log {
     events: VecDeque<Stored>,
     bytes: usize,
+    /// Under compaction: the newest event of each key.
+    newest: HashMap<String, i64>,
     readers: Vec<Weak<Attachment>>,
 }
 
@@ -72,7 +77,11 @@ impl Log {
         ];
         let bytes = message.annotated(added.into_iter().chain(key.map(|key| (PARTITION_KEY, key.into()))));
         self.bytes += bytes.len();
-        self.events.push_back(Stored { sequence, offset, enqueued, bytes });
+        self.events.push_back(Stored { sequence, offset, enqueued, bytes, is_superseded: false });
+        let older = key.filter(|_| retention.compacts).and_then(|key| self.newest.insert(key.to_owned(), sequence));
+        if let Some(Ok(index)) = older.map(|older| usize::try_from(older - self.first_sequence())) {
+            self.events[index].is_superseded = true;
+        }
         while self.events.len() > 1 && (self.events.len() > retention.events || self.bytes > retention.bytes) {
             self.bytes -= self.events.pop_front().map_or(0, |event| event.bytes.len());
         }
@@ -110,7 +119,8 @@ impl Log {
     /// A reader that retention has passed goes on from the oldest event.
     pub fn next(&self, cursor: &mut Cursor) -> Option<Bytes> {
         let by_sequence = usize::try_from(cursor.sequence - self.first_sequence()).unwrap_or(0);
-        let event = self.events.get(by_sequence.max(self.events.partition_point(|e| e.enqueued < cursor.enqueued)))?;
+        let from = by_sequence.max(self.events.partition_point(|event| event.enqueued < cursor.enqueued));
+        let event = self.events.range(from.min(self.events.len())..).find(|event| !event.is_superseded)?;
         cursor.sequence = event.sequence + 1;
         Some(event.bytes.clone())
     }
@@ -159,7 +169,7 @@ mod tests {
         let mut log = Log::default();
         for number in 0..10 {
             let message = Message::parse(Bytes::new()).unwrap();
-            log.append(&message, None, number * 100, Retention { events: 5, bytes: usize::MAX });
+            log.append(&message, None, number * 100, Retention { events: 5, bytes: usize::MAX, compacts: false });
         }
         log
     }

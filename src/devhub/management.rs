@@ -3,13 +3,11 @@
 use bytes::Bytes;
 use serde_amqp::{Value, primitives::Timestamp};
 
-use super::{
-    Namespace, frame,
+use super::{Namespace, message::Message, refusal::Refusal, sas, sas::Permit};
+use crate::adapters::amqp::{
+    frame,
     frame::{described, entry, field, text},
-    message::{APPLICATION_PROPERTIES, Message, PROPERTIES, VALUE},
-    refusal::Refusal,
-    sas,
-    sas::Permit,
+    section::{APPLICATION_PROPERTIES, PROPERTIES, VALUE},
 };
 
 /// What a connection has been allowed so far.

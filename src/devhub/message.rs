@@ -1,15 +1,14 @@
-//! AMQP messages as sections. Bodies and properties are passed on byte for byte.
+//! AMQP messages as sections. What a sender has put in them is passed on byte for byte.
 
 use bytes::Bytes;
-use serde_amqp::{Value, primitives::OrderedMap};
+use serde_amqp::Value;
 
-use super::{frame, refusal::Refusal};
-
-pub const ANNOTATIONS: u64 = 0x72;
-pub const PROPERTIES: u64 = 0x73;
-pub const APPLICATION_PROPERTIES: u64 = 0x74;
-pub const DATA: u64 = 0x75;
-pub const VALUE: u64 = 0x77;
+use super::refusal::Refusal;
+use crate::adapters::amqp::{
+    frame,
+    section::{ANNOTATIONS, DATA},
+    value,
+};
 
 const BATCH_FORMAT: u32 = 0x8001_3700;
 pub const PARTITION_KEY: &str = "x-opt-partition-key";
@@ -22,12 +21,17 @@ impl Message {
         let mut sections = Vec::new();
         while !bytes.is_empty() {
             let code = bytes.strip_prefix(&[0]).and_then(frame::decode).as_ref().and_then(frame::number);
-            let (Some(code), Some(length)) = (code, frame::section_length(&bytes)) else {
+            let (Some(code), Some(length)) = (code, value::skip(&mut &bytes[..]).map(<[u8]>::len)) else {
                 return Err(Refusal::new(Refusal::DECODE, "The message is not a sequence of AMQP sections."));
             };
             sections.push((code.unsigned_abs(), bytes.split_to(length)));
         }
         Ok(Self(sections))
+    }
+
+    #[cfg(test)]
+    pub fn opaque(bytes: Bytes) -> Self {
+        Self(vec![(u64::MAX, bytes)])
     }
 
     fn sections(&self, code: u64) -> impl Iterator<Item = Value> {
@@ -54,16 +58,27 @@ impl Message {
         self.sections(DATA).map(event).collect()
     }
 
+    /// The sender's, as encoded names and values.
+    fn own_annotations(&self) -> Option<Vec<[&[u8]; 2]>> {
+        let mut section = self.0.iter().find(|(code, _)| *code == ANNOTATIONS)?.1.get(1..)?;
+        value::skip(&mut section)?;
+        let ([0xc1, _, _, entries @ ..] | [0xd1, _, _, _, _, _, _, _, _, entries @ ..]) = section else { return None };
+        let mut entries = entries;
+        Some(std::iter::from_fn(|| Some([value::skip(&mut entries)?, value::skip(&mut entries)?])).collect())
+    }
+
     /// The message as a reader gets it, with the hub's annotations set.
     pub fn annotated(&self, added: impl IntoIterator<Item = (&'static str, Value)>) -> Bytes {
-        let mut annotations = match self.section(ANNOTATIONS) {
-            Value::Map(map) => map,
-            _ => OrderedMap::new(),
+        let encoded = |(name, value)| [frame::encode(&frame::symbol(name)), frame::encode(&value)];
+        let added: Vec<_> = added.into_iter().map(encoded).collect();
+        let is_kept = |[name, _]: &[&[u8]; 2]| {
+            added.iter().all(|[ours, _]| value::read(&mut &ours[..]) != value::read(&mut { *name }))
         };
-        for (name, value) in added {
-            annotations.insert(frame::symbol(name), value);
-        }
-        let mut bytes = frame::encode(&frame::described(ANNOTATIONS, Value::Map(annotations)));
+        let own = self.own_annotations().unwrap_or_default().into_iter().filter(is_kept);
+        let items: Vec<&[u8]> = own.flatten().chain(added.iter().flatten().map(Vec::as_slice)).collect();
+        let content = items.concat();
+        let size_and_count = [content.len() + 4, items.len()].map(|number| (number as u32).to_be_bytes());
+        let mut bytes = [&[0, 0x53, ANNOTATIONS as u8, 0xd1], size_and_count.as_flattened(), &content].concat();
         self.0.iter().filter(|(code, _)| *code > ANNOTATIONS).for_each(|(_, section)| bytes.extend_from_slice(section));
         bytes.into()
     }

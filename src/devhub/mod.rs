@@ -2,7 +2,6 @@
 
 mod address;
 mod connection;
-mod frame;
 mod link;
 mod log;
 mod management;

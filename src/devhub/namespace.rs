@@ -14,13 +14,13 @@ use parking_lot::{Mutex, RwLock};
 use sha2::{Digest, Sha256};
 
 use super::{
-    frame,
     log::{Log, Retention},
     message,
     message::Message,
     refusal::Refusal,
 };
 use crate::{
+    adapters::amqp::{frame, section},
     api::TimeFormat,
     rules::{event_time::read_time, pointer::find},
 };
@@ -60,7 +60,7 @@ pub struct Settings {
 
 impl Settings {
     pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
-    pub const RETENTION: Retention = Retention { events: 1_000_000, bytes: 256 << 20 };
+    pub const RETENTION: Retention = Retention { events: 1_000_000, bytes: 256 << 20, compacts: false };
 }
 
 impl Default for Settings {
@@ -94,7 +94,7 @@ impl Hub {
 
     /// A transfer goes to one partition as a whole: the one named, that of its key, or each in turn.
     pub fn publish(&self, id: Option<&str>, message: Message, format: u32, settings: &Settings) -> Result<(), Refusal> {
-        let annotations = message.section(message::ANNOTATIONS);
+        let annotations = message.section(section::ANNOTATIONS);
         let key = frame::entry(&annotations, message::PARTITION_KEY).and_then(frame::text);
         let hash = |key| Sha256::digest(key)[..4].iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
         let pick = |number: usize| {
@@ -108,7 +108,7 @@ impl Hub {
         };
         let now = Timestamp::now();
         for event in message.into_events(format)? {
-            let given = settings.arrival_time_field.as_ref().and_then(|pointer| match event.section(message::DATA) {
+            let given = settings.arrival_time_field.as_ref().and_then(|pointer| match event.section(section::DATA) {
                 serde_amqp::Value::Binary(body) => read_time(find(&body, pointer)?, TimeFormat::Auto).ok(),
                 _ => None,
             });
@@ -141,6 +141,14 @@ impl Namespace {
 
     pub(super) fn hub(&self, name: &str) -> Result<&Arc<Hub>, Refusal> {
         self.hubs.get(&name.to_lowercase()).ok_or_else(|| not_found(name))
+    }
+
+    /// Puts any bytes in a hub's first partition, also those that a sender could not.
+    #[cfg(test)]
+    pub fn append(&self, hub: &str, bytes: Vec<u8>) {
+        let message = Message::parse(bytes.clone().into()).unwrap_or_else(|_| Message::opaque(bytes.into()));
+        let log = self.hub(hub).and_then(|hub| hub.partition("0")).unwrap();
+        log.lock().append(&message, None, Timestamp::now().as_millisecond(), self.settings.retention);
     }
 
     /// Readers are detached, and have to sign in again.

@@ -1,5 +1,9 @@
 //! What the hub answers when it will not do something.
 
+use serde_amqp::Value;
+
+use crate::adapters::amqp::frame;
+
 /// An AMQP error, as the hub sends it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -20,5 +24,10 @@ impl Refusal {
 
     pub fn new(condition: &'static str, description: impl Into<String>) -> Self {
         Self { condition, description: description.into() }
+    }
+
+    pub fn encoded(&self) -> Value {
+        let fields = vec![frame::symbol(self.condition), self.description.as_str().into(), Value::Null];
+        frame::described(frame::ERROR, Value::List(fields))
     }
 }

@@ -8,13 +8,16 @@ use bytes::{Bytes, BytesMut};
 use serde_amqp::Value;
 
 use super::{
-    frame,
-    frame::{Frame, described, malformed},
     link::{Incoming, Link, Role},
     management,
-    message::{Message, PROPERTIES},
+    message::Message,
     peer::Peer,
     refusal::Refusal,
+};
+use crate::adapters::amqp::{
+    frame,
+    frame::{Frame, described, malformed},
+    section::PROPERTIES,
 };
 
 const WINDOW: u32 = i32::MAX as u32;
@@ -92,7 +95,7 @@ impl Session {
 
     fn detach(&mut self, handle: u32, refusal: &Refusal, out: &mut BytesMut) {
         self.links.entry(handle).and_modify(|link| (link.role, link.outgoing) = (Role::Detached, None));
-        let fields = vec![handle.into(), true.into(), frame::error(Some(refusal))];
+        let fields = vec![handle.into(), true.into(), refusal.encoded()];
         frame::write(out, self.channel, frame::DETACH, fields, &[]);
     }
 
@@ -156,7 +159,7 @@ impl Session {
         if !incoming.settled {
             let state = match result {
                 Ok(()) => described(frame::ACCEPTED, Value::List(Vec::new())),
-                Err(refusal) => described(frame::REJECTED, Value::List(vec![frame::error(Some(&refusal))])),
+                Err(refusal) => described(frame::REJECTED, Value::List(vec![refusal.encoded()])),
             };
             let fields = vec![true.into(), incoming.id.into(), incoming.id.into(), true.into(), state, false.into()];
             frame::write(out, self.channel, frame::DISPOSITION, fields, &[]);

@@ -61,7 +61,7 @@ pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken
     let controllers = Controllers::new(client.clone(), &settings, links);
     let _metrics = settings.metrics_listen.map(|address| {
         let context = controllers.metrics();
-        let serving = metrics_server::serve(address, move |registry| metrics::collect(&context, registry));
+        let serving = metrics_server::serve(address, move |registry| metrics::collect(&context, registry), || async {});
         AbortOnDropHandle::new(tokio::spawn(serving))
     });
     leader::while_leading(client, &settings, &shutdown, controllers.run()).await

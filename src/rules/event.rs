@@ -1,10 +1,12 @@
 //! An event as it was read, and a place in a hub partition.
 
+use std::{ops::Range, sync::OnceLock};
+
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::properties::Properties;
+use super::{pointer, properties::Properties};
 use crate::api::KeySource;
 
 /// The place just after an event.
@@ -63,6 +65,23 @@ pub struct Event {
     pub original_time: Option<Timestamp>,
     /// Why it cannot be delivered.
     pub fault: Option<String>,
+    #[serde(skip)]
+    pub parsed: Parsed,
+}
+
+/// What is known of a body, so that it is parsed once.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parsed {
+    is_json: OnceLock<bool>,
+    /// Where in its text the key and the time are, once they have been looked for.
+    fields: Option<[Option<Range<u32>>; 2]>,
+}
+
+/// What a reader takes from bodies.
+#[derive(Clone, Copy)]
+pub enum Field {
+    Key,
+    Time,
 }
 
 impl Event {
@@ -75,10 +94,34 @@ impl Event {
         self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body)
     }
 
+    /// Its text, if that is JSON.
+    pub fn json(&self) -> Option<&[u8]> {
+        let check = || str::from_utf8(self.text()).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+        self.parsed.is_json.get_or_init(check).then(|| self.text().trim_ascii())
+    }
+
+    /// Looks for the reader's fields, and on the way finds out whether the body is JSON.
+    pub fn parse(&mut self, key: Option<&str>, time: Option<&str>) {
+        let text = self.text();
+        let Some(found) = key.or(time).and_then(|_| pointer::find_all(text, [key, time])) else { return };
+        let range = |json: &str| {
+            let start = json.as_ptr().addr() - text.as_ptr().addr();
+            start as u32..(start + json.len()) as u32
+        };
+        self.parsed = Parsed { is_json: true.into(), fields: Some(found.map(|json| json.map(range))) };
+    }
+
+    /// The JSON text at `pointer`, which is the one that [`Self::parse`] was given for that field.
+    pub fn field(&self, field: Field, pointer: &str) -> Option<&str> {
+        let Some(fields) = &self.parsed.fields else { return pointer::find(self.text(), pointer) };
+        let Range { start, end } = fields[field as usize].clone()?;
+        str::from_utf8(self.text().get(start as usize..end as usize)?).ok()
+    }
+
     /// Events that have no key share the empty one, and so stay in order among themselves.
     pub fn key(&self, source: Option<&KeySource>) -> String {
         let json = match source {
-            Some(KeySource { field: Some(pointer), .. }) => super::pointer::find(self.text(), pointer),
+            Some(KeySource { field: Some(pointer), .. }) => self.field(Field::Key, pointer),
             Some(KeySource { property: Some(name), .. }) => self.properties.get(name),
             Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name),
             _ => return self.partition_key.clone().unwrap_or_default(),
@@ -100,6 +143,31 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn one_pass_finds_what_separate_ones_do() {
+        let bodies = [
+            "\u{feff} {\"a\": {\"b\": [1, 2.50]}, \"a/\": 1e999, \"a\": 3} ",
+            r#"{"x": "\ud800", "a": {"b": "cut"#,
+            r#"{"\ud800": 1, "a": 2}"#,
+            r#"{"a": 1} {"a": 2}"#,
+            r#"[{"b": 1}]"#,
+            "7",
+        ];
+        let pointers = ["/a", "/a/b", "/a/b/1", "/a~1", "/0/b", "/absent", "/"];
+        for (body, key, time) in
+            bodies.iter().flat_map(|body| pointers.iter().flat_map(move |key| pointers.map(|time| (body, key, time))))
+        {
+            let plain = Event { body: body.as_bytes().into(), ..Event::default() };
+            let mut parsed = plain.clone();
+            parsed.parse(Some(key), Some(time));
+            let seen = |event: &Event| {
+                format!("{:?}", (event.field(Field::Key, key), event.field(Field::Time, time), event.json()))
+            };
+            assert_eq!(seen(&parsed), seen(&plain), "{body} {key} {time}");
+            assert_eq!(parsed.parsed.fields.is_some(), *body == bodies[0]);
+        }
+    }
 
     #[test]
     fn a_key_comes_from_the_chosen_place() {

@@ -5,6 +5,7 @@ pub mod delivery;
 pub mod event;
 pub mod event_time;
 pub mod input;
+pub mod memory;
 pub mod placement;
 pub mod pointer;
 pub mod properties;

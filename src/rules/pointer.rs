@@ -1,4 +1,4 @@
-//! Finding one value in an event's body, which is done for every event and so reads no more than it must.
+//! Finding values in an event's body, which is done for every event and so builds no tree.
 
 use std::{borrow::Cow, fmt};
 
@@ -14,12 +14,48 @@ pub fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
     let blank = std::str::from_utf8(&body[..start]).ok()?.trim().is_empty();
     let (mut json, mut found) = (blank.then(|| &body[start..])?, None);
     for token in pointer.split('/').skip(1) {
-        let token =
-            if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { Cow::Borrowed(token) };
-        found = member(json, &token);
+        found = member(json, &unescaped(token));
         json = found?.as_bytes();
     }
     found
+}
+
+fn unescaped(token: &str) -> Cow<'_, str> {
+    if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { token.into() }
+}
+
+/// What [`find`] gives for each pointer, in the one pass that shows the body to be a JSON object. `None` if it is not.
+pub fn find_all<'a, const N: usize>(body: &'a [u8], pointers: [Option<&str>; N]) -> Option<[Option<&'a str>; N]> {
+    let mut parser = serde_json::Deserializer::from_str(str::from_utf8(body).ok()?);
+    let found = parser.deserialize_map(SeekAll(pointers)).ok()?;
+    parser.end().ok().map(|()| found)
+}
+
+struct SeekAll<'p, const N: usize>([Option<&'p str>; N]);
+
+impl<'a, const N: usize> Visitor<'a> for SeekAll<'_, N> {
+    type Value = [Option<&'a str>; N];
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let mut wanted = self.0.map(|pointer| {
+            let pointer = pointer?.strip_prefix('/')?;
+            let (first, rest) = pointer.split_at(pointer.find('/').unwrap_or(pointer.len()));
+            Some((unescaped(first), rest))
+        });
+        let mut found = [None; N];
+        while let Some((Name(name), json)) = fields.next_entry::<_, &RawValue>()? {
+            for (wanted, found) in wanted.iter_mut().zip(&mut found) {
+                if let Some((_, rest)) = wanted.take_if(|(first, _)| *first == name) {
+                    *found = if rest.is_empty() { Some(json.get()) } else { find(json.get().as_bytes(), rest) };
+                }
+            }
+        }
+        Ok(found)
+    }
 }
 
 /// The JSON text of an object's field, or of an array's item.

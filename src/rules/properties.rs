@@ -34,10 +34,15 @@ impl<N: AsRef<str>, V: Serialize> FromIterator<(N, V)> for Properties {
 pub struct Writer(Vec<u8>);
 
 impl Writer {
+    /// The text, to which a name, a colon and a value must then be added.
+    pub fn next_member(&mut self) -> &mut Vec<u8> {
+        self.0.reserve(80);
+        self.0.push(if self.0.is_empty() { b'{' } else { b',' });
+        &mut self.0
+    }
+
     pub fn add(&mut self, name: &str, value: impl Serialize) {
-        let text = &mut self.0;
-        text.reserve(80);
-        text.push(if text.is_empty() { b'{' } else { b',' });
+        let text = self.next_member();
         let written = serde_json::to_writer(&mut *text, name).and_then(|()| {
             text.push(b':');
             serde_json::to_writer(text, &value)

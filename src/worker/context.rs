@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     call::Caller,
     job::Job,
+    memory::Memory,
     ports::{Interruption, Ports, Store},
     status::{Intake, Reporter},
 };
@@ -18,6 +19,7 @@ pub struct ReaderContext {
     pub reporter: Reporter,
     pub caller: Arc<Caller>,
     pub ports: Ports,
+    pub memory: Arc<Memory>,
     pub stop: CancellationToken,
     /// Otherwise it runs within `penstock run`.
     pub on_a_cluster: bool,

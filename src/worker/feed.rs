@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
+    sync::{mpsc, watch},
     time::sleep,
 };
 use tracing::Instrument;
@@ -13,7 +13,8 @@ use tracing::Instrument;
 use super::{
     context::{ReaderContext, is_superseded},
     job::GrantedPartition,
-    ports::{Input, Interruption, Outlet, Reading},
+    memory::{Account, Charge},
+    ports::{Input, Interruption, Learned, Outlet, Reading},
     status::Intake,
     storage::checkpoint::CheckpointWriter,
     task,
@@ -29,15 +30,13 @@ use crate::{
     },
 };
 
-/// Of bodies between the feed and the pipeline.
-const BUFFER_BYTES: usize = 1 << 20;
-const BUFFER_EVENTS: usize = 32;
+/// Between the feed and the pipeline. The account bounds their bytes.
+const BUFFER_EVENTS: usize = 128;
 
 const NEEDS_THE_STORE: &str = "no events are read until the checkpoint shows that no other reader has taken over";
 
 pub enum Item {
-    /// A large one has a permit for its share of `BUFFER_BYTES`.
-    Event(Box<Event>, Option<OwnedSemaphorePermit>),
+    Event(Box<Event>, Charge),
     /// Every event that arrived before the time has a sequence number up to this one.
     Tail(i64, Timestamp),
 }
@@ -49,6 +48,7 @@ pub struct FeedHandle {
     pub items: mpsc::Receiver<Item>,
     /// The other end of [`Reading::due`].
     pub due: watch::Sender<Option<Timestamp>>,
+    pub account: Arc<Account>,
     pub task: Task<Result<(), Interruption>>,
 }
 
@@ -61,6 +61,7 @@ pub fn start(
 ) -> FeedHandle {
     let GrantedPartition { grant, input: spec, .. } = &context.job.partitions[partition];
     let (sender, items) = mpsc::channel(BUFFER_EVENTS);
+    let account = context.memory.open_account();
     let due = watch::Sender::new(None);
     let reading = Reading {
         id: grant.hub_partition.id.clone(),
@@ -69,7 +70,8 @@ pub fn start(
         position: resume.position.clone(),
         noted_through: resume.notes.last_read.clone(),
         max_buffered_bytes: context.job.delivery.max_buffered_bytes,
-        largest_event: 0,
+        account: account.clone(),
+        learned: Learned::default(),
         due: due.subscribe(),
         partitions_in_service: context.job.partitions_in_service,
         clock: context.ports.clock.clone(),
@@ -81,11 +83,10 @@ pub fn start(
         source: source.clone(),
         writer,
         sender,
-        room: Arc::new(Semaphore::new(BUFFER_BYTES)),
         retries: Retries::new(Backoff::USUAL),
     };
     let task = task::spawn(&*context.ports.machine, feed.run(input, reading).in_current_span());
-    FeedHandle { source, items, due, task }
+    FeedHandle { source, items, due, account, task }
 }
 
 struct Feed {
@@ -94,7 +95,6 @@ struct Feed {
     source: Source,
     writer: CheckpointWriter,
     sender: mpsc::Sender<Item>,
-    room: Arc<Semaphore>,
     retries: Retries,
 }
 
@@ -113,9 +113,7 @@ impl Feed {
             let problem = match ended {
                 None => return Ok(()),
                 Some(Ok(())) => None,
-                Some(Err(Interruption::Problem(problem))) if problem.reason != Reason::PositionLost => {
-                    Some(self.with_remedy(problem, reading.position.sequence))
-                }
+                Some(Err(Interruption::Problem(problem))) if problem.reason != Reason::PositionLost => Some(problem),
                 Some(Err(interruption)) => return Err(interruption),
             };
             if reading.position.sequence > before {
@@ -127,21 +125,6 @@ impl Feed {
                 input = self.reconnect(problem) => input?,
             };
         }
-    }
-
-    /// Only the feed knows which event it is that the hub's client cannot decode.
-    fn with_remedy(&self, mut problem: Problem, last_read: i64) -> Problem {
-        let GrantedPartition { grant, input, .. } = &self.context.job.partitions[self.partition];
-        if problem.reason == Reason::EventUnreadable && input.event_hub.is_some() {
-            let (arguments, unreadable) = (self.context.command_arguments(&grant.hub_partition), last_read + 1);
-            problem.message += &match self.context.on_a_cluster {
-                true => format!(", and pass it with: penstock rewind {arguments} --to-sequence {}", unreadable + 1),
-                false => {
-                    format!(", and pass it by setting the checkpoint's sequencenumber to {unreadable} with no offset")
-                }
-            };
-        }
-        problem
     }
 
     async fn reconnect(&mut self, mut problem: Option<Problem>) -> Result<Box<dyn Input>, Interruption> {
@@ -171,13 +154,9 @@ impl Feed {
 // A send fails only if the pipeline has gone, which `run` notices.
 #[async_trait]
 impl Outlet for Feed {
-    async fn send_event(&mut self, mut event: Box<Event>) {
+    async fn send_event(&mut self, mut event: Box<Event>, charge: Charge) {
         event.partition = self.partition;
-        let room = match event.body.len().min(BUFFER_BYTES) {
-            small if small <= BUFFER_BYTES / BUFFER_EVENTS => None,
-            large => self.room.clone().acquire_many_owned(large as u32).await.ok(),
-        };
-        let _ = self.sender.send(Item::Event(event, room)).await;
+        let _ = self.sender.send(Item::Event(event, charge)).await;
     }
 
     async fn send_tail(&mut self, sequence: i64, as_of: Timestamp) {
@@ -186,6 +165,10 @@ impl Outlet for Feed {
 
     fn report_flowing(&self) {
         self.context.reporter.intake(self.partition, Intake::Flowing);
+    }
+
+    fn report_stalled(&self, problem: Problem) {
+        self.context.reporter.intake(self.partition, Intake::Stalled(problem));
     }
 
     async fn confirm_claim(&mut self) -> Result<(), Problem> {

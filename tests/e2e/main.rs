@@ -15,6 +15,7 @@ mod local {
     mod healing;
     mod hub;
     mod identity;
+    mod limits;
     mod outages;
     mod positions;
     mod protocols;

@@ -20,6 +20,20 @@ async function send() {
   }
 }
 
+// Sends what JavaScript has beside buffers.
+async function odd() {
+  const producer = new EventHubProducerClient(process.env.HUB, options.hub, settings);
+  const properties = { none: null, list: [1, "b"], map: { a: true }, at: new Date(1000), half: "\ud800" };
+  try {
+    for (const event of [{ body: null }, { body: undefined }, { body: 1, properties, messageId: 7, contentType: "a/b" }]) {
+      await producer.sendBatch([event]);
+    }
+    say({});
+  } finally {
+    await producer.close();
+  }
+}
+
 // Ends after `count` events, or with the first error.
 async function receive() {
   const consumer = new EventHubConsumerClient(options.group ?? "$Default", process.env.HUB, options.hub, settings);
@@ -45,4 +59,4 @@ async function receive() {
   }
 }
 
-({ send, receive })[action]().catch((error) => say({ error: `${error.code}: ${error.message}` }));
+({ send, odd, receive })[action]().catch((error) => say({ error: `${error.code}: ${error.message}` }));

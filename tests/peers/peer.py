@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from datetime import datetime
+from uuid import UUID
 
 from azure.eventhub import CloseReason, EventData, EventHubConsumerClient, EventHubProducerClient
 from azure.eventhub.amqp import AmqpAnnotatedMessage
@@ -37,10 +38,18 @@ def odd():
         deep = [deep]
     for _ in range(40):
         keys = Key({keys: 1})
+    types = {
+        "list": [1, [2.5, None]],
+        "map": {"a": {"b": "c" * 300}},
+        "array": {"TYPE": "ARRAY", "VALUE": [1, 2]},
+        "id": UUID(int=1),
+        "long": -(2**40),
+    }
     bodies = {
         "empty": {"data_body": b""},
         "value": {"value_body": {"a": [1, "b"]}},
         "sequence": {"sequence_body": [[1, "b"], [True]]},
+        "types": {"data_body": b"1", "application_properties": types, "annotations": {"x-opt-kafka-key": b"\xff"}},
         "deep": {"value_body": deep},
         "keys": {"value_body": keys},
     }

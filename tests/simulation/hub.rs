@@ -24,8 +24,12 @@ use crate::{
     rules::{
         event::{Event, Position},
         input::hub::{HubInfo, HubPosition, PartitionInfo},
+        memory::Budget,
     },
-    worker::ports::{HubClient, Link},
+    worker::{
+        memory::{Account, Charge, Memory},
+        ports::{Attach, HubClient, Link},
+    },
 };
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(45 * 60);
@@ -109,6 +113,10 @@ impl HubClient for Connection {
         self.renewal.saturating_duration_since(Instant::now())
     }
 
+    fn round_trip(&self) -> Duration {
+        Duration::ZERO
+    }
+
     async fn info(&self) -> Result<HubInfo, Problem> {
         self.hub.ask().await?;
         let partitions = (0..self.hub.world.scenario.events.len()).map(|index| index.to_string()).collect();
@@ -128,10 +136,7 @@ impl HubClient for Connection {
 
     async fn attach(
         &self,
-        id: &str,
-        start: HubPosition,
-        epoch: Option<i64>,
-        prefetch: u32,
+        Attach { id, start, epoch, prefetch, account, .. }: Attach<'_>,
     ) -> Result<Box<dyn Link>, Problem> {
         let (hub, index, epoch): (_, usize, _) = (&self.hub, id.parse().unwrap(), epoch.unwrap());
         hub.ask().await?;
@@ -161,12 +166,14 @@ impl HubClient for Connection {
             from,
             prefetch: prefetch as usize,
             state,
+            account: account.clone(),
         }))
     }
 
     async fn peek(&self, id: &str, start: HubPosition, epoch: Option<i64>) -> Result<Event, Problem> {
-        let link = self.attach(id, start, epoch, 1).await?;
-        link.events().next().await.unwrap().map(|event| *event)
+        let account = &Memory::new(Budget::LEAST).open_account();
+        let link = self.attach(Attach { id, start, epoch, prefetch: 1, account, direct: false }).await?;
+        link.events().next().await.unwrap().map(|(event, _)| *event)
     }
 
     async fn close(self: Box<Self>) {
@@ -181,6 +188,7 @@ struct AttachedLink {
     from: usize,
     prefetch: usize,
     state: Arc<watch::Sender<LinkState>>,
+    account: Arc<Account>,
 }
 
 impl AttachedLink {
@@ -212,14 +220,23 @@ impl AttachedLink {
 }
 
 impl Link for AttachedLink {
-    fn events(&self) -> BoxStream<'_, Result<Box<Event>, Problem>> {
+    fn events(&self) -> BoxStream<'_, Result<(Box<Event>, Charge), Problem>> {
         let next = move |mut fetched: Range<usize>| async move {
             if fetched.is_empty() {
                 fetched = self.fetch(fetched.end).await?;
             }
             let event = self.hub.event(self.partition, fetched.start, self.epoch);
-            Ok(Some((Box::new(event), fetched.start + 1..fetched.end)))
+            let charge = self.account.charge(event.body.len()).await;
+            Ok(Some(((Box::new(event), charge), fetched.start + 1..fetched.end)))
         };
         stream::try_unfold(self.from..self.from, next).boxed()
+    }
+
+    fn set_prefetch(&self, _: u32) -> bool {
+        false
+    }
+
+    fn progress(&self) -> u64 {
+        0
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     api::{
         Checkpoints, Endpoint, Problem, {self},
     },
-    rules::{event_time::Spill, stored::Source},
+    rules::{event_time::Spill, memory::Budget, stored::Source},
     worker::{
         input::HubInput,
         ports::{Clock, Connector, Handler, Input, Machine, Store},
@@ -116,5 +116,17 @@ impl Machine for Process {
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         tokio::spawn(self.clone().run(task));
+    }
+
+    fn spawn_apart(&self, task: BoxFuture<'static, ()>) {
+        self.spawn(task);
+    }
+
+    fn memory_budget(&self) -> Budget {
+        Budget::within(None)
+    }
+
+    fn open_files(&self) -> usize {
+        1024
     }
 }

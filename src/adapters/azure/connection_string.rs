@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use url::Url;
 
 use super::Identity;
-use crate::api::{EventHub, Problem, Reason, Transport};
+use crate::{
+    adapters::amqp::wire::{Carrier, Route},
+    api::{EventHub, Problem, Reason, Transport},
+};
 
 const EMULATOR: &str = "UseDevelopmentEmulator";
 
@@ -50,6 +53,8 @@ pub struct HubAccess {
     /// The host, with the port if one was given: the name under which Microsoft's clients keep checkpoints.
     pub namespace: String,
     pub entity_path: Option<String>,
+    /// Without a port.
+    pub(super) host: String,
     /// The SDK ignores the port and the emulator switch, so they go in as a custom endpoint.
     pub(super) custom_endpoint: Option<String>,
     pub(super) transport: Transport,
@@ -58,9 +63,26 @@ pub struct HubAccess {
 
 #[derive(Clone, PartialEq)]
 pub(super) enum HubCredential {
-    /// A connection string, in the form that the SDK accepts.
-    Shared(String),
+    Shared(SharedAccess),
     Identity(Arc<Identity>),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum SharedAccess {
+    Key { name: String, key: String },
+    Signature(String),
+}
+
+impl SharedAccess {
+    /// A connection string, in the form that the SDK accepts.
+    pub(super) fn for_sdk(&self, host: &str) -> String {
+        match self {
+            Self::Key { name, key } => {
+                format!("Endpoint=sb://{host}/;SharedAccessKeyName={name};SharedAccessKey={key}")
+            }
+            Self::Signature(signature) => format!("Endpoint=sb://{host}/;SharedAccessSignature={signature}"),
+        }
+    }
 }
 
 impl HubAccess {
@@ -73,22 +95,22 @@ impl HubAccess {
         let endpoint = parse_url(settings.require("Endpoint")?, "Endpoint")?;
         let host = endpoint.host_str().unwrap_or_default();
         let credential = match settings.get("SharedAccessSignature") {
-            Some(signature) => format!("SharedAccessSignature={signature}"),
-            None => format!(
-                "SharedAccessKeyName={};SharedAccessKey={}",
-                settings.require("SharedAccessKeyName")?,
-                settings.require("SharedAccessKey")?
-            ),
+            Some(signature) => SharedAccess::Signature(signature.to_owned()),
+            None => SharedAccess::Key {
+                name: settings.require("SharedAccessKeyName")?.to_owned(),
+                key: settings.require("SharedAccessKey")?.to_owned(),
+            },
         };
         Ok(Self {
             namespace: endpoint.port().map_or(host.to_owned(), |port| format!("{host}:{port}")),
+            host: host.to_owned(),
             entity_path: settings.get("EntityPath").map(str::to_owned),
             custom_endpoint: match (settings.is_true(EMULATOR), endpoint.port()) {
                 (true, port) => Some(format!("amqp://{host}:{}", port.unwrap_or(5672))),
                 (false, port) => port.map(|port| format!("amqps://{host}:{port}")),
             },
             transport: if websockets { Transport::AmqpWebSockets } else { Transport::Amqp },
-            credential: HubCredential::Shared(format!("Endpoint=sb://{host}/;{credential}")),
+            credential: HubCredential::Shared(credential),
         })
     }
 
@@ -101,6 +123,7 @@ impl HubAccess {
         let credential = HubCredential::Identity(identity);
         Self {
             namespace: namespace.to_owned(),
+            host: namespace.to_owned(),
             entity_path: None,
             custom_endpoint: None,
             transport: Transport::Amqp,
@@ -113,6 +136,20 @@ impl HubAccess {
         let custom_endpoint =
             hub.custom_endpoint.as_ref().map(|gateway| format!("amqps://{gateway}")).or(self.custom_endpoint);
         Self { custom_endpoint, transport: hub.transport.unwrap_or(self.transport), ..self }
+    }
+
+    /// Where a connection goes.
+    pub(super) fn route(&self) -> Result<Route, Problem> {
+        let address = self.custom_endpoint.clone().unwrap_or_else(|| format!("amqps://{}", self.host));
+        let url = Url::parse(&address).map_err(|error| {
+            Reason::InvalidSpec.because(format!("{address} is not an address ({error}); correct it"))
+        })?;
+        let carrier = match self.transport {
+            Transport::AmqpWebSockets => Carrier::WebSocket,
+            Transport::Amqp if url.scheme() == "amqp" => Carrier::Plain,
+            Transport::Amqp => Carrier::Tls,
+        };
+        Ok(Route { carrier, host: url.host_str().unwrap_or_default().to_owned(), port: url.port() })
     }
 
     /// Fails if the connection string is for another hub.
@@ -191,7 +228,9 @@ mod tests {
             plain.replace("Endpoint=", "endpoint = ").replace("SharedAccessKey", "SHAREDACCESSKEY"),
         ] {
             let access = HubAccess::parse(&text).unwrap();
-            assert!(access.credential == HubCredential::Shared(plain.to_owned()));
+            assert!(
+                matches!(&access.credential, HubCredential::Shared(shared) if shared.for_sdk(&access.host) == plain)
+            );
             assert_eq!((access.namespace.as_str(), access.custom_endpoint), ("shop.servicebus.windows.net", None));
         }
     }

@@ -7,30 +7,40 @@ use std::{
 
 use async_trait::async_trait;
 use azure_core_amqp::AmqpTransport;
-use azure_messaging_eventhubs::{
-    ConsumerClient, EventReceiver, OpenReceiverOptions, RetryOptions, StartLocation, StartPosition,
-};
-use futures::{StreamExt, stream::BoxStream};
+use azure_messaging_eventhubs::{ConsumerClient, RetryOptions};
+use futures::StreamExt;
 use jiff::Timestamp;
 
 use super::{
     HubAccess,
     connection_string::HubCredential,
+    direct::{Destination, DirectLink},
     identity, message, pace,
+    relay::Relay,
+    sdk_link::SdkLink,
     target::{DEADLINE, Target},
+    token::Token,
 };
 use crate::{
-    api::{Problem, Transport},
+    adapters::amqp::wire,
+    api::{EventHub, Problem, Reason, Receiver, Transport},
     rules::{
         event::{Event, Position},
         input::hub::{HubInfo, HubPosition, PartitionInfo},
+        memory::Budget,
     },
-    worker::ports::{HubClient, Link},
+    worker::{
+        memory::Memory,
+        ports::{Attach, HubClient, Link},
+    },
 };
 
+/// Opening a connection takes at least so many.
+const ROUND_TRIPS_TO_OPEN: u32 = 4;
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 /// The SDK asks its questions with its first token, which lasts an hour if it is made from a key.
 const LIFETIME: Duration = Duration::from_secs(45 * 60);
+
 pub(super) fn no_retries() -> RetryOptions {
     RetryOptions { max_retries: 0, ..RetryOptions::default() }
 }
@@ -42,61 +52,76 @@ pub(super) fn transport(access: &HubAccess) -> AmqpTransport {
     }
 }
 
-/// One connection. After any error, close it and make another.
+/// One connection of Microsoft's client. A direct link has another. After any error, close it and make a new one.
 pub struct Hub {
     client: ConsumerClient,
+    /// There is none if the client is only for questions.
+    relay: Option<Relay>,
+    /// For a direct link. Its address lacks the partition.
+    destination: Destination,
+    token: Token,
     target: Target,
-    namespace: String,
+    /// Names the consumer group, whose questions are paced together.
+    group: String,
+    round_trip: Duration,
     renewal: Instant,
 }
 
 impl Hub {
-    pub async fn connect(access: &HubAccess, hub: &str, consumer_group: &str) -> Result<Self, Problem> {
+    pub async fn connect(access: &HubAccess, spec: &EventHub) -> Result<Self, Problem> {
+        let (EventHub { name: hub, consumer_group, .. }, host) = (spec, &access.host);
         access.check_hub(hub)?;
-        let target = Target::new(access, hub);
-        let mut builder = ConsumerClient::builder()
-            .with_consumer_group(consumer_group.to_owned())
-            .with_retry_options(no_retries())
-            .with_transport(transport(access));
-        if let Some(endpoint) = &access.custom_endpoint {
-            builder = builder.with_custom_endpoint(endpoint.clone());
+        let (target, link_name) = (Target::new(access, hub), uuid::Uuid::new_v4().to_string());
+        let destination = Destination {
+            route: access.route()?,
+            has_gateway: spec.custom_endpoint.is_some(),
+            hostname: host.clone(),
+            address: format!("amqps://{host}/{hub}/ConsumerGroups/{consumer_group}/Partitions/"),
+        };
+        // An identity that cannot sign in is named as that, whatever the network is like.
+        if let HubCredential::Identity(identity) = &access.credential {
+            identity.token(identity::HUBS).await?;
         }
-        let (client, lifetime) = match &access.credential {
-            HubCredential::Shared(text) => {
-                (target.call(builder.open_with_connection_string(text, Some(hub))).await?, LIFETIME)
+        let mut builder = ConsumerClient::builder()
+            .with_consumer_group(consumer_group.clone())
+            .with_instance_id(link_name.clone())
+            .with_retry_options(no_retries());
+        let mut relay = None;
+        if spec.receiver.unwrap_or_default() == Receiver::Sdk {
+            let start = async { Relay::start(wire::connect(&destination.route).await?, link_name).await };
+            let started = relay.insert(target.in_time(start).await?.map_err(|error| target.broken(&error))?);
+            builder = builder.with_custom_endpoint(format!("amqp://{}", started.address));
+        } else {
+            builder = access.custom_endpoint.iter().cloned().fold(builder, |it, to| it.with_custom_endpoint(to));
+            builder = builder.with_transport(transport(access));
+        }
+        let start = Instant::now();
+        let (client, token, lifetime) = match &access.credential {
+            HubCredential::Shared(shared) => {
+                let client = target.call(builder.open_with_connection_string(&shared.for_sdk(host), Some(hub))).await?;
+                (client, Token::of_shared(shared, host, hub, Timestamp::now()), LIFETIME)
             }
             HubCredential::Identity(identity) => {
                 let token = identity.token(identity::HUBS).await?;
                 let lifetime = (identity::time_left(&token) * 3 / 4).clamp(Duration::from_secs(1), LIFETIME);
-                let open = builder.open(&access.namespace, hub.to_owned(), Arc::new(identity::Fixed(token)));
-                (target.call(open).await?, lifetime)
+                let open = builder.open(&access.namespace, hub.clone(), Arc::new(identity::Fixed(token.clone())));
+                (target.call(open).await?, Token::of_identity(&token), lifetime)
             }
         };
-        Ok(Self { client, target, namespace: access.namespace.clone(), renewal: Instant::now() + lifetime })
+        let group = format!("{}/{hub}/{consumer_group}", access.namespace).to_lowercase();
+        let round_trip = start.elapsed() / ROUND_TRIPS_TO_OPEN;
+        Ok(Self { client, relay, destination, token, target, group, round_trip, renewal: Instant::now() + lifetime })
     }
 
-    /// The link is attached when its events are first awaited, so that is where a refusal shows.
-    async fn open_link(
-        &self,
-        id: &str,
-        start: HubPosition,
-        epoch: Option<i64>,
-        prefetch: u32,
-    ) -> Result<SdkLink, Problem> {
-        let (location, inclusive) = match start {
-            HubPosition::Earliest => (StartLocation::Earliest, false),
-            HubPosition::AfterOffset(offset) => (StartLocation::Offset(offset), false),
-            HubPosition::AfterSequence(sequence) => (StartLocation::SequenceNumber(sequence), false),
-            HubPosition::From(time) => (StartLocation::EnqueuedTime(time.max(Timestamp::UNIX_EPOCH).into()), true),
-        };
-        let options = OpenReceiverOptions {
-            owner_level: epoch,
-            prefetch: Some(prefetch),
-            start_position: Some(StartPosition { location, inclusive }),
-            receive_timeout: None,
-        };
-        let receiver = self.target.call(self.client.open_receiver_on_partition(id.to_owned(), Some(options))).await?;
-        Ok(SdkLink { receiver, target: self.target.clone() })
+    async fn direct_link(&self, attach: Attach<'_>) -> Result<DirectLink, Problem> {
+        let to =
+            Destination { address: format!("{}{}", self.destination.address, attach.id), ..self.destination.clone() };
+        DirectLink::open(to, &self.token, &self.target, attach).await
+    }
+
+    async fn first_of(&self, link: &dyn Link) -> Result<Event, Problem> {
+        let first = tokio::time::timeout(DEADLINE, link.events().next()).await.ok().flatten();
+        Ok(*first.ok_or_else(|| self.target.unreachable("an event that it has does not come"))??.0)
     }
 }
 
@@ -106,14 +131,18 @@ impl HubClient for Hub {
         self.renewal.saturating_duration_since(Instant::now())
     }
 
+    fn round_trip(&self) -> Duration {
+        self.round_trip
+    }
+
     async fn info(&self) -> Result<HubInfo, Problem> {
-        pace::turn(&self.namespace).await;
+        pace::turn(&self.group).await;
         let hub = self.target.call(self.client.get_eventhub_properties()).await?;
         Ok(HubInfo { partitions: hub.partition_ids, created: hub.created_on.and_then(message::timestamp) })
     }
 
     async fn partition(&self, id: &str) -> Result<PartitionInfo, Problem> {
-        pace::turn(&self.namespace).await;
+        pace::turn(&self.group).await;
         let info = self.target.call(self.client.get_partition_properties(id)).await?;
         let last = match info.last_enqueued_sequence_number {
             ..0 => Position::start(),
@@ -126,43 +155,29 @@ impl HubClient for Hub {
         Ok(PartitionInfo { first: info.beginning_sequence_number, last, is_empty: info.is_empty })
     }
 
-    async fn attach(
-        &self,
-        id: &str,
-        start: HubPosition,
-        epoch: Option<i64>,
-        prefetch: u32,
-    ) -> Result<Box<dyn Link>, Problem> {
-        Ok(Box::new(self.open_link(id, start, epoch, prefetch).await?))
+    async fn attach(&self, attach: Attach<'_>) -> Result<Box<dyn Link>, Problem> {
+        Ok(match self.relay.as_ref().filter(|_| !attach.direct) {
+            Some(relay) => Box::new(SdkLink::open(&self.client, relay, &self.target, attach).await?),
+            None => Box::new(self.direct_link(attach).await?),
+        })
     }
 
     async fn peek(&self, id: &str, start: HubPosition, epoch: Option<i64>) -> Result<Event, Problem> {
-        let link = self.open_link(id, start, epoch, 1).await?;
-        let first = tokio::time::timeout(DEADLINE, link.events().next()).await.ok().flatten();
-        // The SDK would hand the same link to the next caller.
-        let _ = tokio::time::timeout(CLOSE_DEADLINE, link.receiver.close()).await;
-        Ok(*first.ok_or_else(|| self.target.unreachable("an event that it has does not come"))??)
+        let account = &Memory::new(Budget::within(None)).open_account();
+        let attach = Attach { id, start, epoch, prefetch: 1, account, direct: false };
+        if let Some(relay) = &self.relay {
+            let link = SdkLink::open(&self.client, relay, &self.target, attach.clone()).await?;
+            let first = self.first_of(&link).await;
+            let _ = tokio::time::timeout(CLOSE_DEADLINE, link.close()).await;
+            if !first.as_ref().is_err_and(|problem| problem.reason == Reason::EventUnreadable) {
+                return first;
+            }
+        }
+        self.first_of(&self.direct_link(attach).await?).await
     }
 
     async fn close(self: Box<Self>) {
         // The hub may be gone; dropping the client then ends the connection.
         let _ = tokio::time::timeout(CLOSE_DEADLINE, self.client.close()).await;
-    }
-}
-
-struct SdkLink {
-    receiver: EventReceiver,
-    target: Target,
-}
-
-impl Link for SdkLink {
-    fn events(&self) -> BoxStream<'_, Result<Box<Event>, Problem>> {
-        let events = self.receiver.stream_events().map(|received| {
-            let received = received.map_err(|error| self.target.explain(&error))?;
-            message::event(&received)
-                .map(Box::new)
-                .ok_or_else(|| self.target.unreachable("it sent an event that has no position"))
-        });
-        events.boxed()
     }
 }

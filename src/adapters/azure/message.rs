@@ -1,6 +1,8 @@
-//! AMQP messages as events. Values that JSON lacks become `{"type": ..., "value": ...}`.
+//! What Microsoft's client has decoded as events, the same as [`crate::adapters::amqp::event`] makes of the bytes.
+//!
+//! The relay has seen to it that no value is nested deeply.
 
-use std::{cell::Cell, time::SystemTime};
+use std::time::SystemTime;
 
 use azure_core_amqp::{
     AmqpSimpleValue, AmqpValue,
@@ -17,24 +19,12 @@ use crate::rules::{
     properties::Writer,
 };
 
-/// How deeply a value may be nested.
-const DEPTH: u32 = 64;
-/// A key that is itself a map or a list becomes text, and each such key within a key doubles the escapes.
-const KEY_COST: u32 = 24;
-
-/// Turns AMQP values into JSON, and remembers whether it had to cut one short.
-#[derive(Default)]
-struct Converter {
-    cut: Cell<bool>,
-}
-
 pub fn timestamp(time: SystemTime) -> Option<Timestamp> {
     Timestamp::try_from(time).ok()
 }
 
 pub fn event(received: &ReceivedEventData) -> Option<Event> {
-    let (message, converter) = (received.raw_amqp_message(), Converter::default());
-    let value = |amqp: &AmqpValue| converter.value(amqp, DEPTH);
+    let message = received.raw_amqp_message();
     let (body, body_type) = match &message.body {
         AmqpMessageBody::Binary(sections) => (sections.concat(), BodyType::Data),
         AmqpMessageBody::Empty => (Vec::new(), BodyType::Data),
@@ -66,9 +56,8 @@ pub fn event(received: &ReceivedEventData) -> Option<Event> {
         partition_key: received.partition_key().clone(),
         body,
         body_type,
-        properties: properties.map(|(name, property)| (name, converter.simple_value(property))).collect(),
+        properties: properties.map(|(name, property)| (name, simple_value(property))).collect(),
         system_properties: system_properties.finish(),
-        fault: converter.cut.get().then(|| "an AMQP value in it is nested too deeply, and is cut short".to_owned()),
         ..Event::default()
     })
 }
@@ -133,7 +122,7 @@ fn float(number: f64) -> Value {
 
 /// The SDK has two enums with the same scalar variants, and no conversion between them.
 macro_rules! to_json {
-    ($value:expr, $kind:ident, $inner:expr, { $($pattern:pat => $result:expr,)* }) => {
+    ($value:expr, $kind:ident, { $($pattern:pat => $result:expr,)* }) => {
         match $value {
             $kind::Null => Value::Null,
             $kind::Boolean(v) => json!(v),
@@ -157,7 +146,7 @@ macro_rules! to_json {
             $kind::Decimal64(v) => binary("decimal64", v),
             $kind::Decimal128(v) => binary("decimal128", v),
             $kind::Described(v) => {
-                json!({"type": "described", "descriptor": descriptor(&v.descriptor), "value": $inner(&v.value)})
+                json!({"type": "described", "descriptor": descriptor(&v.descriptor), "value": value(&v.value)})
             }
             $($pattern => $result,)*
         }
@@ -171,29 +160,22 @@ fn descriptor(descriptor: &impl std::fmt::Debug) -> Value {
     code.map_or_else(|| json!(text.split('"').nth(1).unwrap_or(&text)), Value::from)
 }
 
-impl Converter {
-    fn simple_value(&self, amqp: &AmqpSimpleValue) -> Value {
-        to_json!(amqp, AmqpSimpleValue, |inner| self.value(inner, DEPTH), {})
-    }
+fn simple_value(amqp: &AmqpSimpleValue) -> Value {
+    to_json!(amqp, AmqpSimpleValue, {})
+}
 
-    fn value(&self, amqp: &AmqpValue, depth: u32) -> Value {
-        let Some(depth) = depth.checked_sub(1) else {
-            self.cut.set(true);
-            return tagged("cut", ());
-        };
-        let inner = |amqp| self.value(amqp, depth);
-        to_json!(amqp, AmqpValue, inner, {
-            AmqpValue::List(items) => items.iter().map(inner).collect(),
-            AmqpValue::Array(items) => items.iter().map(inner).collect(),
-            AmqpValue::Map(entries) => {
-                let key = |key| match self.value(key, depth.saturating_sub(KEY_COST).max(depth.min(1))) {
-                    Value::String(text) => text,
-                    other => other.to_string(),
-                };
-                entries.iter().map(|(name, entry)| (key(name), inner(entry))).collect()
-            },
-        })
-    }
+fn value(amqp: &AmqpValue) -> Value {
+    to_json!(amqp, AmqpValue, {
+        AmqpValue::List(items) => items.iter().map(value).collect(),
+        AmqpValue::Array(items) => items.iter().map(value).collect(),
+        AmqpValue::Map(entries) => {
+            let key = |key| match value(key) {
+                Value::String(text) => text,
+                other => other.to_string(),
+            };
+            entries.iter().map(|(name, entry)| (key(name), value(entry))).collect()
+        },
+    })
 }
 
 #[cfg(test)]
@@ -222,7 +204,7 @@ mod tests {
                 json!({"type": "described", "descriptor": "com.microsoft:uri", "value": "/a"}),
             ),
         ] {
-            assert_eq!(Converter::default().value(&amqp, DEPTH), expected);
+            assert_eq!(value(&amqp), expected);
         }
     }
 }

@@ -5,12 +5,18 @@
 
 mod blobs;
 mod connection_string;
+mod direct;
 mod hub;
 mod identity;
 mod message;
 pub mod pace;
 mod producer;
+mod relay;
+mod sdk_link;
 mod target;
+#[cfg(test)]
+mod tests;
+mod token;
 
 pub use blobs::Container;
 pub use connection_string::{HubAccess, StorageAccess};

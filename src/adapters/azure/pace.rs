@@ -1,4 +1,4 @@
-//! Azure allows a namespace 50 questions about its hubs and partitions a second, from all its clients together.
+//! Azure allows a consumer group 50 questions about a hub and its partitions a second, from all its clients together.
 
 use std::{
     collections::BTreeMap,
@@ -19,7 +19,7 @@ static QUOTA: OnceLock<Quota> = OnceLock::new();
 /// The lock serves those who wait in the order of their coming, which the limiter does not.
 type Queue = tokio::sync::Mutex<DefaultDirectRateLimiter>;
 
-/// By namespace.
+/// By consumer group.
 static QUEUES: Mutex<BTreeMap<String, Arc<Queue>>> = Mutex::new(BTreeMap::new());
 
 const fn quota(each_second: u32, at_once: u32) -> Quota {
@@ -31,9 +31,9 @@ pub fn be_sparing() {
     QUOTA.get_or_init(|| SPARING);
 }
 
-pub(super) async fn turn(namespace: &str) {
+pub(super) async fn turn(group: &str) {
     let new = || Arc::new(Queue::new(RateLimiter::direct(*QUOTA.get_or_init(|| EAGER))));
-    let queue = QUEUES.lock().entry(namespace.to_lowercase()).or_insert_with(new).clone();
+    let queue = QUEUES.lock().entry(group.to_owned()).or_insert_with(new).clone();
     queue.lock().await.until_ready().await;
 }
 

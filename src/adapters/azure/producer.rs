@@ -33,10 +33,10 @@ impl Producer {
         if let Some(endpoint) = &access.custom_endpoint {
             builder = builder.with_custom_endpoint(endpoint.clone());
         }
-        let HubCredential::Shared(text) = &access.credential else {
+        let HubCredential::Shared(shared) = &access.credential else {
             return Err(Reason::InvalidSpec.because("sending needs a connection string"));
         };
-        let client = target.call(builder.open_with_connection_string(text, Some(hub))).await?;
+        let client = target.call(builder.open_with_connection_string(&shared.for_sdk(&access.host), Some(hub))).await?;
         Ok(Self { client, target })
     }
 

@@ -1,12 +1,15 @@
 //! Calls to a hub: their deadline, which the SDK lacks, and its errors as problems.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use azure_core_amqp::error::{AmqpError, AmqpErrorCondition, AmqpErrorKind};
 use azure_messaging_eventhubs::{EventHubsError, error::ErrorKind};
 
 use super::{HubAccess, causes, connection_string::HubCredential};
-use crate::api::{Problem, Reason, one_line, root_cause};
+use crate::{
+    adapters::sockets,
+    api::{Problem, Reason, one_line, root_cause},
+};
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
 const STALE_OFFSET: &str = "com.microsoft:georeplication:invalid-offset";
@@ -29,9 +32,18 @@ impl Target {
     }
 
     pub async fn call<T>(&self, call: impl Future<Output = Result<T, EventHubsError>>) -> Result<T, Problem> {
-        match tokio::time::timeout(DEADLINE, call).await {
-            Ok(result) => result.map_err(|error| self.explain(&error)),
-            Err(_) => Err(self.unreachable(&format!("no answer in {} s", DEADLINE.as_secs()))),
+        self.in_time(call).await?.map_err(|error| self.explain(&error))
+    }
+
+    pub async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, Problem> {
+        let late = |_| self.unreachable(&format!("no answer in {} s", DEADLINE.as_secs()));
+        tokio::time::timeout(DEADLINE, call).await.map_err(late)
+    }
+
+    pub fn broken(&self, error: &io::Error) -> Problem {
+        match sockets::shortage(error) {
+            Some(shortage) => Reason::HubUnreachable.because(format!("cannot connect to {}: {shortage}", self.label)),
+            None => self.unreachable(&one_line(&root_cause(error))),
         }
     }
 
@@ -41,8 +53,12 @@ impl Target {
     }
 
     pub fn explain(&self, error: &EventHubsError) -> Problem {
-        let Self { label: hub, remedy } = self;
         let (reason, detail) = classify(error);
+        self.describe(reason, &detail)
+    }
+
+    pub fn describe(&self, reason: Reason, detail: &str) -> Problem {
+        let Self { label: hub, remedy } = self;
         let detail = one_line(detail.split("TrackingId").next().unwrap_or_default().trim_end_matches(['.', ' ']));
         reason.because(match reason {
             Reason::HubUnauthorized => {
@@ -53,28 +69,43 @@ impl Target {
             }
             Reason::Fenced => format!("{hub} has a reader with a higher epoch; stop other users of the consumer group"),
             Reason::PositionLost => format!("{hub} refuses the checkpoint's position ({detail})"),
-            Reason::EventUnreadable => {
-                format!("the next event in {hub} is not valid AMQP, as with a list in a property; fix its producer")
-            }
+            Reason::EventUnreadable => return unreadable(),
             _ => return self.unreachable(&detail),
         })
     }
 }
 
-fn classify(error: &EventHubsError) -> (Reason, String) {
-    let described = |error: &azure_core_amqp::AmqpDescribedError| {
-        let reason = match &error.condition {
-            AmqpErrorCondition::UnauthorizedAccess => Reason::HubUnauthorized,
-            AmqpErrorCondition::NotFound => Reason::HubNotFound,
-            AmqpErrorCondition::LinkStolen => Reason::Fenced,
-            AmqpErrorCondition::ArgumentError => Reason::PositionLost,
-            AmqpErrorCondition::UnknownValue(name) if name == STALE_OFFSET => {
-                return (Reason::PositionLost, "its offset is from before a geo-failover".to_owned());
-            }
-            _ => Reason::HubUnreachable,
-        };
-        (reason, error.description.clone().unwrap_or_else(|| format!("{:?}", error.condition)))
+pub fn unreadable() -> Problem {
+    Reason::EventUnreadable.because("the next event is too large or too odd for Microsoft's client")
+}
+
+/// What an AMQP error means, and what to say of it.
+pub fn of_condition(condition: &AmqpErrorCondition, description: Option<&str>) -> (Reason, String) {
+    let reason = match condition {
+        AmqpErrorCondition::UnauthorizedAccess => Reason::HubUnauthorized,
+        AmqpErrorCondition::NotFound => Reason::HubNotFound,
+        AmqpErrorCondition::LinkStolen => Reason::Fenced,
+        AmqpErrorCondition::ArgumentError => Reason::PositionLost,
+        AmqpErrorCondition::UnknownValue(name) if name == STALE_OFFSET => {
+            return (Reason::PositionLost, "its offset is from before a geo-failover".to_owned());
+        }
+        _ => Reason::HubUnreachable,
     };
+    (reason, description.map_or_else(|| format!("{condition:?}"), str::to_owned))
+}
+
+/// What the status in the answer to a request means.
+pub fn of_status(status: i64) -> Reason {
+    match status {
+        401 | 403 => Reason::HubUnauthorized,
+        404 => Reason::HubNotFound,
+        _ => Reason::HubUnreachable,
+    }
+}
+
+fn classify(error: &EventHubsError) -> (Reason, String) {
+    let described =
+        |error: &azure_core_amqp::AmqpDescribedError| of_condition(&error.condition, error.description.as_deref());
     if let ErrorKind::ConsumerDisconnected(Some(error)) | ErrorKind::SendRejected(Some(error)) = &error.kind {
         return described(error);
     }
@@ -88,14 +119,8 @@ fn classify(error: &EventHubsError) -> (Reason, String) {
             Some((Reason::EventUnreadable, String::new()))
         }
         AmqpErrorKind::ManagementStatusCode(code, text) => {
-            let reason = match u16::from(*code) {
-                401 | 403 => Reason::HubUnauthorized,
-                404 => Reason::HubNotFound,
-                _ => Reason::HubUnreachable,
-            };
-            Some((reason, text.clone().unwrap_or_else(|| code.to_string())))
+            Some((of_status(u16::from(*code).into()), text.clone().unwrap_or_else(|| code.to_string())))
         }
-
         _ => None,
     });
     named.unwrap_or_else(|| (Reason::HubUnreachable, root_cause(error)))

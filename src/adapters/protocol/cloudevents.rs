@@ -1,15 +1,14 @@
 //! CloudEvents 1.0 in JSON, as a batch or one at a time.
 
-use std::fmt;
+use std::{fmt, io::Write};
 
-use base64::prelude::*;
+use base64::{display::Base64Display, prelude::*};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 
 use super::{
     answer::Answer,
-    format::{Enveloped, Format},
+    format::{Enveloped, Format, array, open_object},
     trace::Trace,
 };
 use crate::{
@@ -56,10 +55,27 @@ pub struct CloudEvent<'a> {
     bodytype: Option<BodyType>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub datacontenttype: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data_base64: Option<String>,
+    #[serde(skip)]
+    data: Data<'a>,
+}
+
+enum Data<'a> {
+    Json(&'a [u8]),
+    Bytes(&'a [u8]),
+}
+
+impl CloudEvent<'_> {
+    pub fn write(&self, body: &mut Vec<u8>) -> serde_json::Result<()> {
+        open_object(body, self)?;
+        match self.data {
+            Data::Json(json) => [br#","data":"#, json, b"}"].iter().for_each(|part| body.extend_from_slice(part)),
+            Data::Bytes(bytes) => {
+                let base64 = Base64Display::new(bytes, &BASE64_STANDARD);
+                write!(body, r#","data_base64":"{base64}"}}"#).map_err(serde_json::Error::io)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Written as a string, without making one.
@@ -85,7 +101,7 @@ impl fmt::Display for Id<'_> {
 }
 
 pub fn wrap<'a>(enveloped @ (envelope, event): Enveloped<'a>, dialect: &Dialect) -> CloudEvent<'a> {
-    let data = (!dialect.raw_payload).then(|| serde_json::from_slice::<&RawValue>(event.text()).ok()).flatten();
+    let data = if dialect.raw_payload { None } else { event.json() };
     let (traceparent, tracestate) = Trace::of(event).map_or((None, None), |trace| (Some(trace.parent), trace.state));
     CloudEvent {
         specversion: "1.0",
@@ -109,8 +125,7 @@ pub fn wrap<'a>(enveloped @ (envelope, event): Enveloped<'a>, dialect: &Dialect)
         systemproperties: event.system_properties.text(),
         bodytype: Some(event.body_type).filter(|kind| *kind != BodyType::Data),
         datacontenttype: data.map(|_| "application/json"),
-        data,
-        data_base64: data.is_none().then(|| BASE64_STANDARD.encode(&event.body)),
+        data: data.map_or(Data::Bytes(&event.body), Data::Json),
     }
 }
 
@@ -125,10 +140,8 @@ impl Format for CloudEvents {
     ) -> serde_json::Result<&'static str> {
         let dialect = &endpoint.dialect;
         match events {
-            [only] if !dialect.is_batched() => serde_json::to_writer(body, &wrap(*only, dialect)).map(|()| SINGLE),
-            _ => serde_json::Serializer::new(body)
-                .collect_seq(events.iter().map(|enveloped| wrap(*enveloped, dialect)))
-                .map(|()| BATCH),
+            [only] if !dialect.is_batched() => wrap(*only, dialect).write(body).map(|()| SINGLE),
+            _ => array(body, events, |body, enveloped| wrap(*enveloped, dialect).write(body)).map(|()| BATCH),
         }
     }
 

@@ -1,6 +1,6 @@
 //! What a Dapr sidecar sends to a pub/sub subscriber over HTTP.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Serialize;
 use serde_json::{
@@ -11,7 +11,7 @@ use serde_json::{
 use super::{
     answer::{Answer, fields},
     cloudevents,
-    format::{Enveloped, Format},
+    format::{Enveloped, Format, array, open_object},
 };
 use crate::{
     api::{Dialect, Endpoint},
@@ -22,7 +22,6 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 struct Entry {
     entry_id: String,
-    event: Box<RawValue>,
     metadata: BTreeMap<String, String>,
     content_type: &'static str,
 }
@@ -34,7 +33,6 @@ struct Bulk<'a> {
     topic: &'a str,
     pubsubname: &'a str,
     metadata: BTreeMap<&'static str, &'a str>,
-    entries: Vec<Entry>,
 }
 
 /// The topic and the pub/sub component.
@@ -43,25 +41,33 @@ fn names<'a>((envelope, _): Enveloped<'a>, dialect: &'a Dialect) -> (&'a str, &'
 }
 
 /// What was published through Dapr is a CloudEvent already, and keeps its attributes.
-fn event(enveloped @ (envelope, event): Enveloped<'_>, dialect: &Dialect) -> serde_json::Result<Box<RawValue>> {
+fn write_event(
+    body: &mut Vec<u8>,
+    enveloped @ (envelope, event): Enveloped<'_>,
+    dialect: &Dialect,
+) -> serde_json::Result<()> {
     let (topic, pubsubname) = names(enveloped, dialect);
-    let own = serde_json::from_slice::<BTreeMap<String, Box<RawValue>>>(event.text()).ok();
+    // Few bodies are, and the others need not be parsed for it.
+    let may_be_one =
+        str::from_utf8(event.text()).ok().filter(|text| !dialect.raw_payload && text.contains("specversion"));
+    let own = may_be_one.and_then(|text| serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok());
     let is_cloud_event =
         |fields: &BTreeMap<String, _>| ["specversion", "id", "source"].iter().all(|name| fields.contains_key(*name));
-    if let Some(mut fields) = own.filter(|fields| !dialect.raw_payload && is_cloud_event(fields)) {
+    if let Some(fields) = own.filter(is_cloud_event) {
+        let mut fields: BTreeMap<_, _> = fields.into_iter().map(|(name, json)| (name, Cow::Borrowed(json))).collect();
         for (name, value) in
             [("topic", Some(topic)), ("pubsubname", Some(pubsubname)), ("replayid", envelope.replay_id(event))]
         {
             if let Some(value) = value {
-                fields.entry(name.to_owned()).or_insert(to_raw_value(value)?);
+                fields.entry(name.to_owned()).or_insert(Cow::Owned(to_raw_value(value)?));
             }
         }
-        return to_raw_value(&fields);
+        return serde_json::to_writer(body, &fields);
     }
     let mut event = cloudevents::wrap(enveloped, dialect);
     (event.r#type, event.topic, event.pubsubname) = ("com.dapr.event.sent", Some(topic), Some(pubsubname));
     event.datacontenttype.get_or_insert("application/octet-stream");
-    to_raw_value(&event)
+    event.write(body)
 }
 
 pub struct Dapr;
@@ -76,18 +82,16 @@ impl Format for Dapr {
         let dialect = &endpoint.dialect;
         let Some(first) = events.first().copied() else { return Ok(cloudevents::SINGLE) };
         if !dialect.is_batched() {
-            return serde_json::to_writer(body, &event(first, dialect)?).map(|()| cloudevents::SINGLE);
+            return write_event(body, first, dialect).map(|()| cloudevents::SINGLE);
         }
-        let entry = |(index, enveloped): (usize, &Enveloped<'_>)| {
+        let entry = |body: &mut Vec<u8>, (index, enveloped): (usize, &Enveloped<'_>)| {
             let text = |(name, value): (String, Value)| {
                 (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
             };
-            Ok(Entry {
-                entry_id: index.to_string(),
-                event: event(*enveloped, dialect)?,
-                metadata: enveloped.1.properties.to_map().into_iter().map(text).collect(),
-                content_type: cloudevents::SINGLE,
-            })
+            let metadata = enveloped.1.properties.to_map().into_iter().map(text).collect();
+            open_object(body, &Entry { entry_id: index.to_string(), metadata, content_type: cloudevents::SINGLE })?;
+            body.extend(br#","event":"#);
+            write_event(body, *enveloped, dialect).map(|()| body.push(b'}'))
         };
         let (topic, pubsubname) = names(first, dialect);
         let bulk = Bulk {
@@ -96,9 +100,12 @@ impl Format for Dapr {
             topic,
             pubsubname,
             metadata: BTreeMap::from([("pubsubName", pubsubname)]),
-            entries: events.iter().enumerate().map(entry).collect::<serde_json::Result<_>>()?,
         };
-        serde_json::to_writer(body, &bulk).map(|()| "application/json")
+        open_object(body, &bulk)?;
+        body.extend(br#","entries":"#);
+        array(body, events.iter().enumerate(), entry)?;
+        body.push(b'}');
+        Ok("application/json")
     }
 
     fn reads_answers(&self) -> bool {

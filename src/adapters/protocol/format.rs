@@ -1,5 +1,7 @@
 //! What each protocol has to say for itself.
 
+use serde::Serialize;
+
 use super::answer::Answer;
 use crate::{
     api::Endpoint,
@@ -23,4 +25,24 @@ pub trait Format {
 
     /// What a 2xx says of each event.
     fn outcomes(&self, endpoint: &Endpoint, events: usize, answer: &Answer) -> Vec<Outcome>;
+}
+
+/// Writes an object but for its closing brace, so that members which are JSON already can follow without being parsed.
+pub fn open_object(body: &mut Vec<u8>, members: &impl Serialize) -> serde_json::Result<()> {
+    serde_json::to_writer(&mut *body, members).map(|()| _ = body.pop())
+}
+
+/// Writes an array, and each item with `write`.
+pub fn array<T>(
+    body: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T>,
+    mut write: impl FnMut(&mut Vec<u8>, T) -> serde_json::Result<()>,
+) -> serde_json::Result<()> {
+    body.push(b'[');
+    for (index, item) in items.into_iter().enumerate() {
+        body.extend((index > 0).then_some(b','));
+        write(body, item)?;
+    }
+    body.push(b']');
+    Ok(())
 }

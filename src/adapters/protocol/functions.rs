@@ -2,8 +2,11 @@
 //!
 //! The host sends objects as they are, a lone time as a string, and everything else as JSON text within a string.
 
+use std::{borrow::Cow, collections::BTreeMap};
+
 use base64::prelude::*;
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -37,20 +40,28 @@ fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
     ]
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Invocation<'a> {
+    /// By binding.
+    data: BTreeMap<&'a str, String>,
+    metadata: Value,
+}
+
 pub struct Functions;
 
 impl Format for Functions {
-    fn write(
+    fn write<'a>(
         &self,
         body: &mut Vec<u8>,
         endpoint: &Endpoint,
-        events: &[Enveloped<'_>],
+        events: &[Enveloped<'a>],
     ) -> serde_json::Result<&'static str> {
         let Endpoint { dialect, path, .. } = endpoint;
         let Some(first @ (envelope, _)) = events.first() else { return Ok("application/json") };
-        let content = |(_, event): &Enveloped<'_>| match dialect.raw_payload {
-            true => json!(BASE64_STANDARD.encode(&event.body)),
-            false => json!(String::from_utf8_lossy(event.text())),
+        let content = |(_, event): &Enveloped<'a>| match dialect.raw_payload {
+            true => Cow::Owned(BASE64_STANDARD.encode(&event.body)),
+            false => String::from_utf8_lossy(event.text()),
         };
         let mut metadata = json!({
             "PartitionContext": {
@@ -67,16 +78,16 @@ impl Format for Functions {
                 let column: Vec<_> = all.iter().map(|facts| &facts[index].1).collect();
                 metadata[format!("{name}Array")] = serde_json::to_string(&column)?.into();
             }
-            events.iter().map(content).collect::<Value>().to_string().into()
+            serde_json::to_string(&events.iter().map(content).collect::<Vec<_>>())?
         } else {
             for (name, value) in facts(first).into_iter().filter(|(_, value)| !value.is_null()) {
                 metadata[name] =
                     if value.is_object() || name == "EnqueuedTimeUtc" { value } else { value.to_string().into() };
             }
-            if dialect.raw_payload { content(first) } else { content(first).to_string().into() }
+            if dialect.raw_payload { content(first).into_owned() } else { serde_json::to_string(&content(first))? }
         };
         let binding = dialect.binding_name.as_deref().unwrap_or_default();
-        serde_json::to_writer(body, &json!({"Data": {binding: data}, "Metadata": metadata}))
+        serde_json::to_writer(body, &Invocation { data: BTreeMap::from([(binding, data)]), metadata })
             .map(|()| "application/json")
     }
 

@@ -1,6 +1,6 @@
 //! `penstock run`: the same manifests and the same rules, in one process and with no cluster.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::{join_all, select_all};
 use jiff::Timestamp;
@@ -12,7 +12,10 @@ use tracing::{info, warn};
 pub use super::stand_ins::StandIns;
 use super::{error::Error, process, skip};
 use crate::{
-    adapters::{credentials::Credentials, system::Worker},
+    adapters::{
+        credentials::Credentials,
+        system::{Settings, Worker},
+    },
     api::{
         CircuitSpec, CircuitStatus, CircuitView, Endpoint, Grant, HostedService, InputStatus, PartitionedService,
         Problem, Reason, RecoveryMode, Report, manifests::Manifests,
@@ -36,7 +39,7 @@ pub async fn run(
     files: &[PathBuf],
     stand_ins: StandIns,
     skip_until_success: bool,
-    metrics: Option<SocketAddr>,
+    settings: Settings,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     let mut manifests = Manifests::load(files)?;
@@ -65,7 +68,7 @@ pub async fn run(
             info!("stopping: finishing the calls under way, then checkpointing");
             ended.map_or(Ok(()), |(error, ..)| Err(error))
         };
-        let worker = Worker { connector: credentials.clone(), alone: true, metrics };
+        let worker = Worker { connector: credentials.clone(), alone: true, settings };
         let ((), result) = tokio::join!(worker.run(assignments, reports, stop.clone()), stopping);
         drained.cancel();
         result

@@ -2,6 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
+use crate::adapters::system::Settings;
+
 pub mod error;
 mod local;
 mod process;
@@ -34,12 +36,23 @@ pub struct Args {
     /// Serve /metrics here
     #[arg(long, value_name = "ADDRESS")]
     metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    memory: super::budget::Memory,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
-    let Args { files, state, hub_listen, hub_partitions, take_consumer_group, skip_until_success, metrics_listen } =
-        args;
+    let Args {
+        files,
+        state,
+        hub_listen,
+        hub_partitions,
+        take_consumer_group,
+        skip_until_success,
+        metrics_listen,
+        memory,
+    } = args;
+    let settings = Settings { metrics: metrics_listen, budget: memory.budget() };
     let stand_ins =
         local::StandIns { folder: state, hub_listen, hub_partitions: hub_partitions.into(), take_consumer_group };
-    Ok(local::run(&files, stand_ins, skip_until_success, metrics_listen, super::signals::shutdown()?).await?)
+    Ok(local::run(&files, stand_ins, skip_until_success, settings, super::signals::shutdown()?).await?)
 }

@@ -68,7 +68,7 @@ pub fn container(activation: &Activation, package: &ServicePackageSpec, worker: 
             ("SSL_CERT_DIR", "/etc/ssl/certs".to_owned()),
         ]);
     }
-    // The worker has one thread, so an answer shows that nothing has hung it.
+    // An answer shows that none of the worker's threads hangs.
     let alive = json!({"httpGet": {"port": WORKER_PORT, "path": "/healthz"}, "periodSeconds": 10, "timeoutSeconds": 10, "initialDelaySeconds": 20, "terminationGracePeriodSeconds": 5});
     core::Container {
         name: WORKER_CONTAINER.to_owned(),

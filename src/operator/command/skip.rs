@@ -82,7 +82,7 @@ async fn skip_in(
     };
     let place = HubPartition { input: target.input.name.clone(), id: id.to_owned() };
     DeadLetterStore::new(store, &target.known.source)
-        .write(&DeadLetter::new(&owner, source, &place, &condemned, Timestamp::now()))
+        .write(DeadLetter::new(&owner, source, &place, &condemned, Timestamp::now()))
         .await?;
     notes.skip(sequence);
     Ok(writer.write(store, &position, &notes).await?)

@@ -2,10 +2,7 @@
 //!
 //! An event's `partition` says which of them it is from.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -15,8 +12,11 @@ use super::{
     entry::{Entry, Tick},
     flakiness::Flakiness,
     lane::{Context, Effects, Lane, Success},
-    lanes::Lanes,
+    lanes::{
+        Lanes, {self},
+    },
     ledger::{Ledger, Resume},
+    letters::Letters,
     split::Split,
     stall,
 };
@@ -25,6 +25,7 @@ use crate::{
     rules::{
         event::{Event, Position},
         event_time::{Fate, Orderer, Rule, Spill},
+        memory::Share,
     },
 };
 
@@ -39,12 +40,14 @@ pub enum ProbeEnd {
 }
 
 pub struct Dispatcher {
+    /// Their `max_buffered_bytes` is lowered to the share of the worker's memory.
     rules: Delivery,
+    max_buffered_bytes: u64,
     ledgers: Vec<Ledger>,
     /// With event time, it holds events on their way to the lanes.
     pub orderer: Option<Orderer>,
     lanes: Lanes,
-    condemned: VecDeque<Condemned>,
+    condemned: Letters,
     batch_limit: BatchLimit,
     flakiness: Flakiness,
     tick: Tick,
@@ -78,6 +81,7 @@ impl Dispatcher {
         };
         Self {
             batch_limit: BatchLimit::new(&rules),
+            max_buffered_bytes: rules.max_buffered_bytes,
             rules,
             flakiness: partitions
                 .iter()
@@ -87,7 +91,7 @@ impl Dispatcher {
             ledgers: partitions.into_iter().map(Ledger::new).collect(),
             orderer: None,
             lanes: Lanes::new(lanes),
-            condemned: VecDeque::new(),
+            condemned: Letters::default(),
             tick: 0,
             place: 0,
             last_succeeded: false,
@@ -98,6 +102,17 @@ impl Dispatcher {
     pub fn order_by(&mut self, rules: &EventTime, spill: Box<dyn Spill>) {
         let partitions = self.ledgers.iter_mut().map(|ledger| (ledger.last_read.sequence, ledger.restored.time.take()));
         self.orderer = Some(Orderer::new(rules, partitions, spill));
+    }
+
+    pub fn keep_within(&mut self, share: Share) {
+        self.rules.max_buffered_bytes = share.cap(self.max_buffered_bytes);
+        let held = share.held() * self.ledgers.len() as u64;
+        self.orderer.iter_mut().for_each(|orderer| orderer.keep_within(held));
+    }
+
+    /// What its events take, apart from those that are held for event time.
+    pub fn bytes(&self) -> u64 {
+        self.lanes.census(&self.rules).memory() + self.condemned.bytes as u64
     }
 
     /// Every event that arrived before `as_of` has a sequence number up to `tail`.
@@ -170,7 +185,7 @@ impl Dispatcher {
 
     /// How many events may be waiting for an outage to end. Suspects that a success has passed are not.
     pub fn waiting(&self) -> usize {
-        if self.is_skipping() { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.len() }
+        if self.is_skipping() { 0 } else { self.lanes.census(&self.rules).unpassed + self.condemned.iter().len() }
     }
 
     /// Whether it would take another event of that partition now.
@@ -178,9 +193,9 @@ impl Dispatcher {
         self.has_room() && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(partition))
     }
 
-    /// No call is made while a dead letter waits, so nothing is gained by reading on.
     fn has_room(&self) -> bool {
-        self.condemned.is_empty() && self.lanes.have_room(&self.lanes.census(&self.rules), &self.rules)
+        self.condemned.have_room(lanes::read_ahead(&self.rules))
+            && self.lanes.have_room(&self.lanes.census(&self.rules), &self.rules)
     }
 
     pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
@@ -190,6 +205,9 @@ impl Dispatcher {
             return;
         }
         let (wanted, partition) = (ledger.read(&event), event.partition);
+        let has_keys = self.rules.ordering == Ordering::Key || self.orderer.as_ref().is_some_and(Orderer::by_key);
+        let key_field = ledger.key.as_ref().filter(|_| has_keys).and_then(|key| key.field.as_deref());
+        event.parse(key_field, self.orderer.as_ref().and_then(Orderer::field));
         match (event.fault.take(), &mut self.orderer) {
             (Some(fault), orderer) => {
                 orderer.iter_mut().for_each(|orderer| orderer.pass_over(&event));
@@ -213,7 +231,7 @@ impl Dispatcher {
     /// The event never reaches the handler.
     fn refuse(&mut self, event: Box<Event>, cause: Cause, message: String) {
         let error = Some(CallError { status: None, message });
-        self.condemned.push_back(Condemned { event: event.into(), cause, attempts: 0, error });
+        self.condemned.push(Condemned { event: event.into(), cause, attempts: 0, error });
     }
 
     /// Moves the events whose turn has come into the lanes, as far as there is room.
@@ -247,13 +265,13 @@ impl Dispatcher {
         }
     }
 
-    /// The calls to make now. There are none while a dead letter waits to be written.
+    /// The calls to make now.
     pub fn next_calls(&mut self, now: Instant) -> Vec<Call> {
         self.orderer.iter_mut().for_each(|orderer| orderer.try_spill_again(now));
         self.release(now);
         self.skipping &= !self.is_idle();
         let resumes = self.probe.as_ref().and_then(|probe| probe.resumes);
-        if !self.condemned.is_empty() || resumes > Some(now) {
+        if self.condemned.hold_up_calls() || resumes > Some(now) {
             return Vec::new();
         }
         self.tick += 1;
@@ -334,7 +352,7 @@ impl Dispatcher {
         }
         let (context, mut effects) = (self.context(now), Effects::default());
         for lane in &mut self.lanes.all {
-            lane.settle(self.condemned.is_empty(), &context, &mut effects);
+            lane.settle(!self.condemned.hold_up_calls(), &context, &mut effects);
         }
         self.apply(effects);
     }
@@ -346,17 +364,18 @@ impl Dispatcher {
         }
         for (entry, cause) in condemned {
             self.lanes.forget(&entry);
-            self.condemned.push_back(entry.condemn(cause));
+            self.condemned.push(entry.condemn(cause));
         }
     }
 
-    pub fn next_dead_letter(&self) -> Option<&Condemned> {
-        self.condemned.front()
+    /// Those that have yet to be stored, oldest first.
+    pub fn dead_letters(&self) -> impl Iterator<Item = &Condemned> {
+        self.condemned.iter()
     }
 
-    /// The next dead letter is stored durably.
-    pub fn dead_letter_stored(&mut self, now: Instant) {
-        if let Some(condemned) = self.condemned.pop_front() {
+    /// That event's dead letter is stored durably.
+    pub fn dead_letter_stored(&mut self, partition: usize, sequence: i64, now: Instant) {
+        if let Some(condemned) = self.condemned.remove(partition, sequence) {
             self.close(&condemned.event);
         }
         self.settle(now);

@@ -55,9 +55,18 @@ impl Census {
         self.flowing.events + self.tried.events + self.isolated.events
     }
 
+    pub fn memory(&self) -> u64 {
+        self.flowing.memory() + self.tried.memory() + self.isolated.memory()
+    }
+
     pub fn is_crowded(&self, rules: &Delivery) -> bool {
         rules.on_failure == OnFailure::DeadLetter && self.isolated.memory() >= rules.max_buffered_bytes / 16 * 3
     }
+}
+
+/// Of bodies, while nothing fails.
+pub fn read_ahead(rules: &Delivery) -> usize {
+    READ_AHEAD_BYTES.min(rules.max_buffered_bytes as usize / 8)
 }
 
 pub struct Lanes {
@@ -102,15 +111,13 @@ impl Lanes {
     pub fn have_room(&self, census: &Census, rules: &Delivery) -> bool {
         let Census { flowing, tried, isolated, .. } = *census;
         let (budget, per_lane) = (rules.max_buffered_bytes, (2 * rules.max_batch_size.unsigned_abs() as usize).max(32));
-        if flowing.events >= self.shared * per_lane
-            || flowing.events > 1 && flowing.bytes >= READ_AHEAD_BYTES.min(budget as usize / 8)
-        {
+        if flowing.events >= self.shared * per_lane || flowing.events > 1 && flowing.bytes >= read_ahead(rules) {
             return false;
         }
         if tried.events + isolated.events == 0 {
             return true;
         }
-        if flowing.memory() + tried.memory() + isolated.memory() >= budget / 4 {
+        if census.memory() >= budget / 4 {
             return flowing.events == 0 && census.events() < ALWAYS_HELD;
         }
         if !census.is_crowded(rules) {

@@ -9,6 +9,7 @@ mod flakiness;
 mod lane;
 mod lanes;
 mod ledger;
+mod letters;
 mod notes;
 mod pause;
 mod round;
@@ -141,7 +142,7 @@ pub enum Cause {
     Abandoned,
     /// Someone skipped it.
     Skipped,
-    /// It is a record of a blob and not JSON, or has an AMQP value that is nested too deeply.
+    /// It is a record of a blob and not JSON, or its AMQP cannot be put as JSON.
     Malformed,
     /// These four are policies of event time.
     NoTime,
@@ -162,6 +163,11 @@ impl Cause {
         Self::Late,
         Self::OutOfOrder,
     ];
+
+    /// Otherwise the event is refused as it is read, and never reaches the handler.
+    fn follows_a_call(self) -> bool {
+        matches!(self, Self::Rejected | Self::Convicted | Self::Abandoned | Self::Skipped)
+    }
 }
 
 /// An event that is to become a dead letter.

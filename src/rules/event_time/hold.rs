@@ -64,7 +64,7 @@ pub struct Hold {
     queues: FnvHashMap<KeyId, BinaryHeap<Held>>,
     len: usize,
     spill: Box<dyn Spill>,
-    memory_limit: u64,
+    pub memory_limit: u64,
     in_memory: u64,
     /// What last went wrong with the spill. No event is lost to it.
     pub fault: Option<String>,

@@ -76,6 +76,16 @@ impl Orderer {
         }
     }
 
+    /// Events beyond that much memory are spilled, whatever `maxHeldBytes` allows.
+    pub fn keep_within(&mut self, bytes: u64) {
+        self.hold.memory_limit = self.rules.max_held_bytes.min(bytes);
+    }
+
+    /// The pointer to an event's own time, if that is in its body.
+    pub fn field(&self) -> Option<&str> {
+        self.rules.field.as_deref()
+    }
+
     pub fn by_key(&self) -> bool {
         self.rules.scope == Scope::Key
     }

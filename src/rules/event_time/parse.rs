@@ -8,8 +8,8 @@ use regex::Regex;
 use crate::{
     api::{EventTime, TimeFormat, one_line},
     rules::{
-        event::Event,
-        pointer::{find, member},
+        event::{Event, Field},
+        pointer::member,
     },
 };
 
@@ -20,7 +20,7 @@ const NANOS: i128 = 1_000_000_000;
 /// The event's own time, or why it has none.
 pub fn application_time(rules: &EventTime, event: &Event) -> Result<Timestamp, String> {
     let (place, json) = match (&rules.field, &rules.property) {
-        (Some(pointer), _) => (pointer, find(event.text(), pointer)),
+        (Some(pointer), _) => (pointer, event.field(Field::Time, pointer)),
         (None, Some(name)) => (name, event.properties.get(name).map(untagged)),
         (None, None) => return Ok(event.enqueued),
     };

@@ -120,9 +120,10 @@ impl Worker {
 
     fn deliver(&mut self) -> bool {
         let now = Instant::now();
-        if let Some(condemned) = self.dispatcher.next_dead_letter() {
+        let condemned = self.dispatcher.dead_letters().last().cloned();
+        if let Some(condemned) = condemned {
             self.dead.insert((condemned.event.partition, condemned.event.sequence), condemned.cause);
-            self.dispatcher.dead_letter_stored(now);
+            self.dispatcher.dead_letter_stored(condemned.event.partition, condemned.event.sequence, now);
             return true;
         }
         let Some(call) = self.dispatcher.next_calls(now).pop() else { return false };

@@ -74,6 +74,12 @@ impl DeadLetter {
         }
     }
 
+    pub fn to_json(&self) -> String {
+        let mut json = Vec::with_capacity(self.body_base64.len() + 4096);
+        serde_json::to_writer(&mut json, self).expect("JSON can be written to memory");
+        String::from_utf8(json).expect("JSON is text")
+    }
+
     pub fn parse(text: &str) -> Result<Self, Problem> {
         #[derive(Deserialize)]
         struct Versioned {

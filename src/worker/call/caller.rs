@@ -18,6 +18,7 @@ use crate::{
     worker::{
         metrics::Meter,
         ports::{Batch, Handler},
+        requests::Requests,
     },
 };
 
@@ -35,6 +36,7 @@ pub struct Caller {
     /// What the handler has been told that it hosts, if it wants to be told.
     pub presence: Option<Presence>,
     pub meter: Meter,
+    pub requests: Arc<Requests>,
     gate: Gate,
     /// The queue in which a probe's calls wait, so that hub partitions take turns.
     probe_turn: Mutex<()>,
@@ -50,9 +52,15 @@ pub struct CallOptions {
 }
 
 impl Caller {
-    pub fn new(handler: Arc<dyn Handler>, endpoint: &Endpoint, gate: Gate, meter: Meter) -> Self {
+    pub fn new(
+        handler: Arc<dyn Handler>,
+        endpoint: &Endpoint,
+        gate: Gate,
+        meter: Meter,
+        requests: Arc<Requests>,
+    ) -> Self {
         let presence = endpoint.lifecycle_path.as_ref().map(|_| Presence::new(handler.clone()));
-        Self { handler, endpoint: endpoint.clone(), presence, meter, gate, probe_turn: Mutex::new(()) }
+        Self { handler, endpoint: endpoint.clone(), presence, meter, requests, gate, probe_turn: Mutex::new(()) }
     }
 
     pub async fn until_listening(&self) {
@@ -72,10 +80,11 @@ impl Caller {
     ) -> Option<CallEnd> {
         let turn = async {
             let probe = if options.probe { Some(self.probe_turn.lock().await) } else { None };
-            match options.alone {
-                true => (probe, None, Some(self.gate.write().await)),
-                false => (probe, Some(self.gate.read().await), None),
-            }
+            let gate = match options.alone {
+                true => (None, Some(self.gate.write().await)),
+                false => (Some(self.gate.read().await), None),
+            };
+            (probe, gate, self.requests.turn(batch.events.iter().map(|event| event.body.len()).sum()).await)
         };
         let _turn = stop.run_until_cancelled(turn).await.filter(|_| !stop.is_cancelled())?;
         if self.presence.as_ref().is_some_and(|presence| !subjects.iter().all(|subject| presence.is_open(subject))) {

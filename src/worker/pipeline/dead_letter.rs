@@ -1,65 +1,86 @@
-//! The step that stores dead letters, one at a time. The checkpoint passes an event only after that.
+//! The step that stores dead letters, several at a time. The checkpoint passes an event only once its letter is stored.
 
 use std::time::Instant;
 
-use futures::{FutureExt, future::BoxFuture};
+use fnv::FnvHashSet;
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tracing::warn;
 
 use super::{checkpoint::Change, retrying::Retrying};
 use crate::{
     api::{Problem, Reason},
-    rules::{delivery::Dispatcher, stored::dead_letter::DeadLetter},
+    rules::{
+        delivery::{Condemned, Dispatcher},
+        stored::dead_letter::DeadLetter,
+    },
     worker::{context::ReaderContext, ports::Envelope, storage::dead_letter::DeadLetterStore},
 };
+
+/// While writes fail there is one at a time.
+const AT_ONCE: usize = 64;
+
+/// An event's partition and sequence number.
+type Id = (usize, i64);
+
+pub struct EndedWrite {
+    id: Id,
+    result: Result<(), Problem>,
+}
 
 pub struct DeadLetters<'a> {
     context: &'a ReaderContext,
     envelopes: &'a [Envelope],
-    write: Option<BoxFuture<'a, Result<(), Problem>>>,
+    writes: FuturesUnordered<BoxFuture<'a, EndedWrite>>,
+    under_way: FnvHashSet<Id>,
     tries: Retrying,
 }
 
 impl<'a> DeadLetters<'a> {
     pub fn new(context: &'a ReaderContext, envelopes: &'a [Envelope]) -> Self {
-        Self { context, envelopes, write: None, tries: Retrying::new() }
+        let (writes, under_way) = Default::default();
+        Self { context, envelopes, writes, under_way, tries: Retrying::new() }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.write.is_none()
+        self.writes.is_empty()
     }
 
     pub fn start(&mut self, dispatcher: &Dispatcher, now: Instant) {
-        let Some(condemned) = dispatcher.next_dead_letter().filter(|_| self.is_idle() && self.tries.may_try(now))
-        else {
-            return;
+        let at_once = if self.tries.problem.is_some() { usize::from(self.tries.may_try(now)) } else { AT_ONCE };
+        for condemned in dispatcher.dead_letters() {
+            let id = (condemned.event.partition, condemned.event.sequence);
+            if self.writes.len() >= at_once {
+                break;
+            } else if self.under_way.insert(id) {
+                let write = write(self.context, &self.envelopes[id.0], condemned.clone());
+                self.writes.push(write.map(move |result| EndedWrite { id, result }).boxed());
+            }
+        }
+    }
+
+    pub async fn next_end(&mut self) -> Option<EndedWrite> {
+        self.writes.next().await
+    }
+
+    pub fn finish(
+        &mut self,
+        EndedWrite { id, result }: EndedWrite,
+        dispatcher: &mut Dispatcher,
+        now: Instant,
+    ) -> Change {
+        self.under_way.remove(&id);
+        let Err(problem) = result else {
+            self.tries.succeeded();
+            dispatcher.dead_letter_stored(id.0, id.1, now);
+            return Change::Ordinary;
         };
-        let (context, Envelope { source, place, .. }) = (self.context, &self.envelopes[condemned.event.partition]);
-        let letter = DeadLetter::new(&context.job.owner, source, place, condemned, context.ports.clock.now());
-        let write = context.with_store(move |store| async move {
-            DeadLetterStore::new(&*store, &source.path()).write(&letter).await?;
-            context.caller.meter.dead_letter(letter.cause);
-            warn!(sequence = letter.sequence_number, cause = ?letter.cause, "dead-lettered an event");
-            Ok(())
-        });
-        self.write = Some(write.boxed());
-    }
-
-    pub async fn next_end(&mut self) -> Option<Result<(), Problem>> {
-        let result = self.write.as_mut()?.await;
-        self.write = None;
-        Some(result)
-    }
-
-    pub fn finish(&mut self, result: Result<(), Problem>, dispatcher: &mut Dispatcher, now: Instant) -> Change {
-        if let Err(problem) = result {
+        // Writes that fail together lengthen the wait once.
+        if self.tries.may_try(now) {
             let waits =
                 Reason::DeadLetterFailed.because(format!("a dead letter waits to be written: {}", problem.message));
             self.tries.failed(waits, &*self.context.ports.clock, now);
-            return Change::None;
         }
-        self.tries.succeeded();
-        dispatcher.dead_letter_stored(now);
-        Change::Ordinary
+        Change::None
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
@@ -68,6 +89,19 @@ impl<'a> DeadLetters<'a> {
 
     /// With the partition that it holds up.
     pub fn problem(&self, dispatcher: &Dispatcher) -> Option<(usize, Problem)> {
-        Some((dispatcher.next_dead_letter()?.event.partition, self.tries.problem.clone()?))
+        Some((dispatcher.dead_letters().next()?.event.partition, self.tries.problem.clone()?))
     }
+}
+
+async fn write(context: &ReaderContext, envelope: &Envelope, condemned: Condemned) -> Result<(), Problem> {
+    let (Envelope { source, place, .. }, cause) = (envelope, condemned.cause);
+    // The letter is copied once more on its way to the store.
+    let _turn = context.caller.requests.turn(2 * condemned.event.body.len()).await;
+    let letter = DeadLetter::new(&context.job.owner, source, place, &condemned, context.ports.clock.now());
+    context
+        .with_store(|store| async move { DeadLetterStore::new(&*store, &source.path()).write(letter).await })
+        .await?;
+    context.caller.meter.dead_letter(cause);
+    warn!(sequence = condemned.event.sequence, ?cause, "dead-lettered an event");
+    Ok(())
 }

@@ -79,6 +79,7 @@ impl<'a> Pipeline<'a> {
             }
             self.dead_letters.start(&self.dispatcher, now);
             self.checkpoints.start(&self.dispatcher, calls_are_over && self.dead_letters.is_idle(), now);
+            self.read.settle_accounts(&mut self.dispatcher);
             self.read.ask_for_tails(&self.dispatcher);
             self.report(now);
 
@@ -126,7 +127,7 @@ impl<'a> Pipeline<'a> {
 
     /// For when the last call has ended.
     fn may_end(&self, give_up: Instant, now: Instant) -> bool {
-        let is_stored = self.checkpoints.are_stored() && self.dispatcher.next_dead_letter().is_none();
+        let is_stored = self.checkpoints.are_stored() && self.dispatcher.dead_letters().next().is_none();
         let after = self.checkpoints.stored_sequence();
         if is_stored {
             info!(after, "stopped at a checkpoint");

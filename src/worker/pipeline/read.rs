@@ -1,6 +1,6 @@
 //! The step that takes the feeds' events to the dispatcher, which orders them.
 
-use std::{future::poll_fn, task::Poll, time::Instant};
+use std::{future::poll_fn, sync::Arc, task::Poll, time::Instant};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use jiff::Timestamp;
@@ -12,6 +12,7 @@ use crate::{
     worker::{
         context::{Fault, ReaderContext, is_superseded},
         feed::{FeedHandle, Item},
+        memory::Account,
         ports::Interruption,
         task::send_if_new,
     },
@@ -25,9 +26,10 @@ pub enum Arrival {
 
 pub struct Read<'a> {
     context: &'a ReaderContext,
-    /// These two have one for each partition.
+    /// These three have one for each partition.
     items: Vec<mpsc::Receiver<Item>>,
     due: Vec<watch::Sender<Option<Timestamp>>>,
+    accounts: Vec<Arc<Account>>,
     feeds: FuturesUnordered<BoxFuture<'static, Fault>>,
     /// Partitions are read in turn, from this one.
     turn: usize,
@@ -38,6 +40,7 @@ pub struct Read<'a> {
 impl<'a> Read<'a> {
     pub fn new(context: &'a ReaderContext, handles: Vec<FeedHandle>) -> Self {
         let (mut all_items, mut all_due, feeds) = (Vec::new(), Vec::new(), FuturesUnordered::new());
+        let accounts = handles.iter().map(|handle| handle.account.clone()).collect();
         for (partition, FeedHandle { items, due, task, .. }) in handles.into_iter().enumerate() {
             let fault = move |ended| match ended {
                 Some(Err(cause)) => Fault { partition, cause },
@@ -49,7 +52,7 @@ impl<'a> Read<'a> {
             all_due.push(due);
             feeds.push(task.map(fault).boxed());
         }
-        Self { context, items: all_items, due: all_due, feeds, turn: 0, end: None }
+        Self { context, items: all_items, due: all_due, accounts, feeds, turn: 0, end: None }
     }
 
     /// An item comes only from a partition that the dispatcher wants, and not while `stopping`.
@@ -75,7 +78,8 @@ impl<'a> Read<'a> {
         let (mut next, mut has_events) = (Some(first), false);
         while let Some(item) = next {
             match item {
-                Item::Event(event, _room) => {
+                Item::Event(event, charge) => {
+                    charge.keep();
                     dispatcher.push(event, now);
                     has_events = true;
                 }
@@ -108,7 +112,14 @@ impl<'a> Read<'a> {
         if spent && cause.is_position_lost() {
             dispatcher.abandon(*partition);
         }
-        spent && !holds && dispatcher.next_dead_letter().is_none()
+        spent && !holds && dispatcher.dead_letters().next().is_none()
+    }
+
+    /// Tells the accounts what the dispatcher holds, and the dispatcher what it may.
+    pub fn settle_accounts(&self, dispatcher: &mut Dispatcher) {
+        let bytes = dispatcher.bytes() / self.accounts.len() as u64;
+        self.accounts.iter().for_each(|account| account.set_in_pipeline(bytes));
+        dispatcher.keep_within(self.context.memory.share());
     }
 
     /// Tells the feeds when held events need to hear from them.

@@ -1,6 +1,6 @@
 //! Where events come from.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -12,9 +12,14 @@ use crate::{
     rules::{
         delivery::Notes,
         event::{Event, Position},
-        input::hub::{Backlog, HubInfo},
+        input::{
+            gaps::Gaps,
+            hub::{Backlog, HubInfo},
+            prefetch::Prefetch,
+        },
         stored::Source,
     },
+    worker::memory::{Account, Charge},
 };
 
 /// One connection to an input, which has one or more partitions. After any error, close it and make another.
@@ -63,13 +68,25 @@ pub struct Reading {
     /// The sequence number and offset to which the checkpoint's notes go.
     pub noted_through: Option<(i64, String)>,
     pub max_buffered_bytes: u64,
-    /// The size of the largest event on the last connection.
-    pub largest_event: usize,
+    pub account: Arc<Account>,
+    pub learned: Learned,
     /// The time as of which a held event waits to hear that this partition is quiet.
     pub due: watch::Receiver<Option<Timestamp>>,
     /// How many partitions of the service, on all its workers, may be waiting like that.
     pub partitions_in_service: usize,
     pub clock: Arc<dyn Clock>,
+}
+
+/// What earlier connections to a hub partition have shown.
+#[derive(Default)]
+pub struct Learned {
+    pub prefetch: Prefetch,
+    pub gaps: Gaps,
+    pub hub_created: Option<Timestamp>,
+    /// When the last connection was given up with nothing wrong, unless another has been tried since.
+    pub renewed: Option<Instant>,
+    /// The next event is one for the direct link.
+    pub needs_direct: bool,
 }
 
 impl Reading {
@@ -82,13 +99,16 @@ impl Reading {
 /// Takes what an input reads. Sending waits while there is no room.
 #[async_trait]
 pub trait Outlet: Send {
-    async fn send_event(&mut self, event: Box<Event>);
+    async fn send_event(&mut self, event: Box<Event>, charge: Charge);
 
     /// Every event that arrived before `as_of` has a sequence number up to `sequence`.
     async fn send_tail(&mut self, sequence: i64, as_of: Timestamp);
 
     /// The connection has been seen to work.
     fn report_flowing(&self);
+
+    /// The connection works, but no event can be taken from it.
+    fn report_stalled(&self, problem: Problem);
 
     /// Fails if the checkpoint is no longer this reader's.
     async fn confirm_claim(&mut self) -> Result<(), Problem>;

@@ -15,8 +15,8 @@ pub use clock::Clock;
 pub use connector::Connector;
 pub use container::{ContainerClient, Listing};
 pub use handler::{Batch, Envelope, Handler};
-pub use hub::{HubClient, Link};
-pub use input::{Found, Goal, Input, Interruption, Outlet, Reading};
+pub use hub::{Attach, HubClient, Link};
+pub use input::{Found, Goal, Input, Interruption, Learned, Outlet, Reading};
 pub use machine::Machine;
 pub use store::{Page, Precondition, Store};
 

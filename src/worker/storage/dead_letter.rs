@@ -29,14 +29,15 @@ impl<'a> DeadLetterStore<'a> {
     }
 
     /// The name depends on the event alone, so writing it twice makes one.
-    pub async fn write(&self, letter: &DeadLetter) -> Result<(), Problem> {
-        let (partition, body, record) =
-            (&letter.hub_partition, serde_json::json!(letter).to_string(), letter.record_id());
-        let mut time = letter.enqueued_time.as_millisecond();
+    pub async fn write(&self, letter: DeadLetter) -> Result<(), Problem> {
+        let (metadata, record, body) = (letter.metadata(), letter.record_id(), letter.to_json());
+        let DeadLetter { hub_partition, sequence_number, enqueued_time, body_base64, .. } = letter;
+        // It may be large, and the write slow.
+        drop(body_base64);
+        let (partition, mut time) = (&hub_partition, enqueued_time.as_millisecond());
         loop {
-            let id = format!("{}-{time}", letter.sequence_number);
-            let written =
-                self.store.put(&self.name(partition, &id), &letter.metadata(), &body, &Precondition::Absent).await?;
+            let id = format!("{sequence_number}-{time}");
+            let written = self.store.put(&self.name(partition, &id), &metadata, &body, &Precondition::Absent).await?;
             // When blobs change, another record of the same second can get the same number.
             if written.is_some()
                 || record.is_none()
@@ -89,7 +90,7 @@ mod tests {
         let (dead_letters, letter) =
             (DeadLetterStore::new(&store, "ns/hub/group"), DeadLetter::parse(&first_version()).unwrap());
         for offset in ["blob:1:1:a:0", "blob:1:1:b:0", "blob:1:1:b:ff"] {
-            dead_letters.write(&DeadLetter { offset: offset.to_owned(), ..letter.clone() }).await.unwrap();
+            dead_letters.write(DeadLetter { offset: offset.to_owned(), ..letter.clone() }).await.unwrap();
         }
         assert_eq!(dead_letters.list(None, None).await.unwrap().0.len(), 2);
     }
@@ -100,7 +101,7 @@ mod tests {
         let (dead_letters, letter) =
             (DeadLetterStore::new(&store, "ns/hub/group"), DeadLetter::parse(&first_version()).unwrap());
         for sequence_number in [10, 9, 10] {
-            dead_letters.write(&DeadLetter { sequence_number, ..letter.clone() }).await.unwrap();
+            dead_letters.write(DeadLetter { sequence_number, ..letter.clone() }).await.unwrap();
         }
         let (listed, next) = dead_letters.list(None, None).await.unwrap();
         let names: Vec<_> = listed.iter().map(|summary| summary.letter.as_str()).collect();

@@ -13,6 +13,7 @@ use crate::worker::{
     call::{Caller, Gate},
     metrics::Meters,
     ports::Machine,
+    requests::Requests,
 };
 
 #[derive(Default)]
@@ -28,14 +29,26 @@ pub struct Callers {
 
 impl Callers {
     /// A service keeps its caller for as long as its endpoint is the same.
-    pub fn follow(&mut self, assignment: &Assignment, machine: &dyn Machine, meters: &Meters) {
+    pub fn follow(
+        &mut self,
+        assignment: &Assignment,
+        machine: &dyn Machine,
+        meters: &Meters,
+        requests: &Arc<Requests>,
+    ) {
         let mut earlier = std::mem::take(&mut self.by_service);
         for (service, endpoint) in &assignment.services {
             let Some(endpoint) = endpoint else { continue };
             let kept = earlier.remove(&service.name).filter(|caller| caller.endpoint == *endpoint);
             let caller = kept.unwrap_or_else(|| {
                 let gate = self.gates.entry(endpoint.code_package.clone()).or_default().clone();
-                Arc::new(Caller::new(machine.handler(endpoint).into(), endpoint, gate, meters.of(&service.name)))
+                Arc::new(Caller::new(
+                    machine.handler(endpoint).into(),
+                    endpoint,
+                    gate,
+                    meters.of(&service.name),
+                    requests.clone(),
+                ))
             });
             self.by_service.insert(service.name.clone(), caller.clone());
             if self.watched_ports.insert(endpoint.port) {

@@ -22,6 +22,7 @@ use super::{
     lifecycle::Lifecycles,
     ports::{Ports, clock},
     replay::Replays,
+    requests::Requests,
     status::{ReaderId, WorkerStatus},
     task::send_if_new,
 };
@@ -40,6 +41,7 @@ pub struct Supervisor {
     assignment: Assignment,
     status: Arc<WorkerStatus>,
     callers: Callers,
+    requests: Arc<Requests>,
     readers: Readers,
     lifecycles: Lifecycles,
     replays: Replays,
@@ -51,6 +53,7 @@ impl Supervisor {
         let status = Arc::new(WorkerStatus::new(ports.clock.clone()));
         Self {
             readers: Readers::new(ports.clone(), status.clone(), !alone),
+            requests: Arc::new(Requests::new(ports.machine.memory_budget(), ports.machine.open_files())),
             ports,
             alone,
             assignment: Assignment::default(),
@@ -108,7 +111,7 @@ impl Supervisor {
     }
 
     fn follow(&mut self, assignment: Assignment) {
-        self.callers.follow(&assignment, &*self.ports.machine, &self.status.meters);
+        self.callers.follow(&assignment, &*self.ports.machine, &self.status.meters, &self.requests);
         let mut circuits = BTreeMap::new();
         for (service, _) in &assignment.services {
             if let Some(Processing { circuit: view, delivery, .. }) = &service.processing {

@@ -9,6 +9,7 @@ use crate::worker::{
     call::Caller,
     context::ReaderContext,
     job::Job,
+    memory::Memory,
     ports::Ports,
     reader,
     status::{ReaderId, ReaderState, Reporter, WorkerStatus},
@@ -25,6 +26,7 @@ pub struct Work {
 pub struct Readers {
     ports: Ports,
     status: Arc<WorkerStatus>,
+    memory: Arc<Memory>,
     on_a_cluster: bool,
     pub running: BTreeMap<ReaderId, Arc<ReaderContext>>,
     tasks: FuturesUnordered<BoxFuture<'static, ReaderId>>,
@@ -32,19 +34,25 @@ pub struct Readers {
 
 impl Readers {
     pub fn new(ports: Ports, status: Arc<WorkerStatus>, on_a_cluster: bool) -> Self {
-        Self { ports, status, on_a_cluster, running: BTreeMap::new(), tasks: FuturesUnordered::new() }
+        let memory = Memory::new(ports.machine.memory_budget());
+        Self { ports, status, memory, on_a_cluster, running: BTreeMap::new(), tasks: FuturesUnordered::new() }
     }
 
     /// A reader's successor starts only when it has ended.
     pub fn follow(&mut self, wanted: BTreeMap<ReaderId, Work>) {
+        if !wanted.is_empty() {
+            self.memory.share_among(wanted.values().map(|work| work.job.partitions.len()).sum());
+        }
         for (id, reader) in &self.running {
             if !wanted.get(id).is_some_and(|work| work.job == reader.job && Arc::ptr_eq(&work.caller, &reader.caller)) {
                 reader.stop.cancel();
             }
         }
         for (id, work) in wanted {
-            if !self.running.iter().any(|(other, reader)| other.service == id.service && reader.job.overlaps(&work.job))
-            {
+            let overlaps = |(other, reader): (&ReaderId, &Arc<ReaderContext>)| {
+                other.service == id.service && reader.job.overlaps(&work.job)
+            };
+            if !self.running.contains_key(&id) && !self.running.iter().any(overlaps) {
                 self.start(id, work);
             }
         }
@@ -58,6 +66,7 @@ impl Readers {
             reporter: Reporter { status: self.status.clone(), id: id.clone() },
             caller,
             ports: self.ports.clone(),
+            memory: self.memory.clone(),
             stop: state.stop.clone(),
             on_a_cluster: self.on_a_cluster,
             store: parking_lot::Mutex::default(),
@@ -65,7 +74,8 @@ impl Readers {
         self.status.state.lock().readers.insert(id.clone(), state);
         self.running.insert(id.clone(), context.clone());
         let span = info_span!("reader", service = id.service, input = id.place.input, partition = id.place.id);
-        let task = task::spawn(&*self.ports.machine, reader::run(context).instrument(span));
+        let (work, task) = task::prepare(reader::run(context).instrument(span));
+        self.ports.machine.spawn_apart(work);
         let ending = async move {
             if task.await.is_none() {
                 error!("a reader failed and is started again");

@@ -8,7 +8,7 @@ use crate::support::{
         object, {self},
     },
     merged,
-    process::{attempt, peer},
+    process::attempt,
     text, until,
 };
 
@@ -39,16 +39,20 @@ fn a_run_too_long_to_see_past_is_passed_by_the_command_that_the_service_names() 
 }
 
 #[test]
-fn an_unreadable_event_is_passed_by_the_command_that_the_service_names() {
-    let site = Site::new(1);
-    site.hub.send_to(0, (0..3).map(order));
-    let send = json!({"hub": "orders", "bodies": ["a"], "properties": {"list": [1]}}).to_string();
-    attempt(peer("peer.py").args(["send", &send]).env("HUB", site.hub.connection()), "").unwrap();
-    site.hub.send_to(0, (3..6).map(order));
-    site.apply([site.service("orders", json!({}))]);
-    do_as_it_says(&site, &site.shows("orders", "Ready", "EventUnreadable"));
-    site.downstream.gets_once(0..6);
-    site.is_ready("orders");
+fn a_worker_with_a_small_memory_limit_names_it_and_is_never_killed() {
+    let site = Site::with_hub(&["--hub", "orders:4", "--max-message-size=21000000"]);
+    let event = |n: usize| merged(order(n), &json!({"padding": "x".repeat(if n % 6 < 2 { 0 } else { 20_000_000 })}));
+    (0..4).for_each(|partition| site.hub.send_to(partition, (6 * partition..6 * partition + 6).map(event)));
+    let limited = |memory: &str| json!({"spec": {"podTemplate": {"workerResources": {"limits": {"memory": memory}}}}});
+    site.apply([merged(site.package(), &limited("80Mi")), site.service("orders", json!({}))]);
+    let message = site.shows("orders", "Ready", "MemoryFull");
+    assert!(message.contains("raise the worker's memory limit to 94Mi"), "{message}");
+    assert!(site.restarts().values().all(|restarts| *restarts == 0));
+
+    site.apply([merged(site.package(), &limited("256Mi"))]);
+    site.store.passes(24);
+    site.downstream.gets(0..24);
+    assert!(site.restarts().values().all(|restarts| *restarts == 0));
 }
 
 #[test]

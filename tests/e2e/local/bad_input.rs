@@ -48,6 +48,36 @@ fn any_body_reaches_the_handler_whole() {
 }
 
 #[test]
+fn whatever_microsofts_clients_send_reaches_the_handler() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    hub.send_to(0, [order(0)]);
+    let sent = attempt(peer("peer.cjs").args(["odd", r#"{"hub": "orders"}"#]).env("HUB", hub.connection()), "");
+    assert_eq!(sent.unwrap(), "{}");
+    send_odd(&hub, &["types"]);
+    hub.send_to(0, [order(5)]);
+    let rig = Rig::new(&hub.connection());
+    let run = rig.run(json!({}));
+    rig.store.passes(6);
+
+    let events = rig.handler.handled();
+    let bodies: Value = events.iter().map(|event| event.get("data").unwrap_or(&event["data_base64"]).clone()).collect();
+    assert_eq!(bodies, json!([order(0), "", "", 1, 1, order(5)]));
+    let properties = |index: usize| serde_json::from_str::<Value>(&text(&events[index]["properties"])).unwrap();
+    let at = json!({"type": "timestamp", "value": "1970-01-01T00:00:01Z"});
+    assert_eq!(
+        properties(3),
+        json!({"none": null, "list": [1, "b"], "map": {"a": true}, "at": at, "half": "\u{fffd}"})
+    );
+    let (map, id) =
+        (json!({"a": {"b": "c".repeat(300)}}), json!({"type": "uuid", "value": uuid::Uuid::from_u128(1).to_string()}));
+    assert_eq!(
+        properties(4),
+        json!({"list": [1, [2.5, null]], "map": map, "array": [1, 2], "id": id, "long": -(1_i64 << 40)})
+    );
+    assert!(!run.log().contains("EventUnreadable"), "{}", run.log());
+}
+
+#[test]
 fn deep_nesting_ends_as_dead_letters_and_the_stream_goes_on() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
     let json = format!(r#"{{"key": {0}{1}, "at": {0}{1}}}"#, "[".repeat(200_000), "]".repeat(200_000));

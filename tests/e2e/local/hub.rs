@@ -159,11 +159,3 @@ fn send_names_a_bad_line_and_says_what_was_sent() {
     std::fs::write(&file, "1\n{oops\n").unwrap();
     assert!(send(&[file.path().to_str().unwrap()], "").unwrap_err().ends_with("events sent by then: 0"));
 }
-
-#[test]
-fn an_event_that_is_not_valid_amqp_is_named() {
-    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
-    run("peer.py", &hub.connection(), "send", json!({"bodies": ["a"], "properties": {"list": [1]}}));
-    let rig = Rig::new(&hub.connection());
-    rig.run(json!({})).says("EventUnreadable");
-}

@@ -29,10 +29,11 @@ pub fn package(name: &str, codes: impl IntoIterator<Item = Value>) -> Value {
     object("ServicePackage", name, json!({"codePackages": codes.into_iter().collect::<Value>()}))
 }
 
-/// The hub `orders`, read by the consumer group `group`.
+/// The hub `orders`, read by the consumer group `group`, with the receiver of `PENSTOCK_TEST_RECEIVER` if that is set.
 pub fn input(group: &str, changes: Value) -> Value {
     let hub =
         json!({"name": "orders", "consumerGroup": group, "connectionSecretRef": {"name": "azure", "key": "eventhubs"}});
+    let hub = merged(hub, &json!({"receiver": std::env::var("PENSTOCK_TEST_RECEIVER").ok()}));
     merged(json!({"name": "orders", "eventHub": hub}), &changes)
 }
 

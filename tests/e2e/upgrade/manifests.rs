@@ -1,12 +1,13 @@
 //! The manifests in a release's manual and examples, and what the API server makes of them.
 
+use std::path::{Path, PathBuf};
+
 use crate::support::{
     Value,
     cluster::{Site, kubectl},
     json,
     manifests::object,
 };
-use std::path::{Path, PathBuf};
 
 fn files(folder: &Path, ending: &str) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());

@@ -1,5 +1,10 @@
 //! `helm upgrade` from a release to the working tree and back, while events flow.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
 use super::manifests::{admitted, means_the_same, of_release};
 use crate::support::{
     Value,
@@ -8,10 +13,6 @@ use crate::support::{
     json,
     manifests::{object, package},
     merged, setting, text, until, until_eq,
-};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
 };
 
 fn install(flags: &str) {

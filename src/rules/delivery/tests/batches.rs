@@ -90,3 +90,19 @@ fn a_new_pod_is_not_asked_for_while_nothing_can_judge_the_event_nor_when_every_e
         assert_eq!(bench.stall().reason, Reason::HandlerFailing);
     }
 }
+
+#[test]
+fn events_that_are_refused_unread_hold_up_the_checkpoint_and_no_call() {
+    let malformed = |sequence| Event { fault: (sequence % 100 != 99).then(|| "bad".into()), ..event(sequence) };
+    let mut bench = Bench::with(json!({}), start(), (0..1000).map(malformed).collect(), None);
+    let call = bench.next_call();
+    assert_eq!(call.events.iter().map(|event| event.sequence).collect::<Vec<_>>(), [99, 199]);
+    let waiting: Vec<_> = bench.dispatcher.dead_letters().map(|letter| letter.event.sequence).collect();
+    assert_eq!(waiting.len(), 256);
+
+    bench.dispatcher.finish(call.lane, Outcome::Done.into(), bench.now);
+    waiting.iter().rev().filter(|it| **it != 5).for_each(|it| bench.dispatcher.dead_letter_stored(0, *it, bench.now));
+    assert_eq!(bench.dispatcher.checkpoint(0).0.sequence, 4);
+    bench.dispatcher.dead_letter_stored(0, 5, bench.now);
+    assert_eq!(bench.dispatcher.checkpoint(0).0.sequence, 257);
+}

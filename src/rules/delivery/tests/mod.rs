@@ -83,9 +83,9 @@ impl Bench {
     fn finish(&mut self, call: &Call, end: CallEnd) {
         self.now += end.took;
         self.failures.extend(self.dispatcher.finish(call.lane, end, self.now).map(|failure| failure.sequence));
-        while let Some(condemned) = self.dispatcher.next_dead_letter() {
+        while let Some(condemned) = { self.dispatcher.dead_letters().next().cloned() } {
             self.dead.push((condemned.event.sequence, condemned.cause));
-            self.dispatcher.dead_letter_stored(self.now);
+            self.dispatcher.dead_letter_stored(0, condemned.event.sequence, self.now);
         }
     }
 

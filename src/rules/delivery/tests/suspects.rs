@@ -54,7 +54,7 @@ fn what_went_ahead_is_not_done_until_the_dead_letter_is_stored() {
     bench.calls(10, poison(0, 500));
     let call = bench.next_call();
     bench.dispatcher.finish(call.lane, status(200).into(), bench.now);
-    assert!(bench.dispatcher.next_dead_letter().is_some());
+    assert!(bench.dispatcher.dead_letters().next().is_some());
     assert_eq!(bench.restart().drain(|_| status(200)).concat(), [0, 1, 2, 3, 4, 5]);
 }
 
@@ -154,7 +154,7 @@ fn suspects_that_nothing_can_judge_can_be_abandoned() {
     assert!(bench.dispatcher.holds_only_suspects());
     bench.dispatcher.abandon(0);
     assert_eq!(
-        bench.dispatcher.next_dead_letter().map(|first| (first.event.sequence, first.cause)),
+        bench.dispatcher.dead_letters().next().map(|first| (first.event.sequence, first.cause)),
         Some((0, Cause::Abandoned))
     );
 }

@@ -3,7 +3,7 @@
 mod listing;
 mod walk;
 
-use std::time::Duration;
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -23,7 +23,10 @@ use crate::{
         },
         stored::Source,
     },
-    worker::ports::{ContainerClient, Found, Goal, Input, Interruption, Outlet, Reading},
+    worker::{
+        memory::{Account, Charge},
+        ports::{ContainerClient, Found, Goal, Input, Interruption, Outlet, Reading, clock},
+    },
 };
 
 pub struct BlobsInput {
@@ -39,6 +42,18 @@ impl BlobsInput {
             poll_interval: spec.poll_interval.get(),
             source,
         }
+    }
+}
+
+/// Waits for it, and meanwhile names a stall.
+async fn room_for(bytes: usize, account: &Arc<Account>, outlet: &mut dyn Outlet) -> Charge {
+    let (mut charge, mut is_stalled) = (pin!(account.charge(bytes)), false);
+    loop {
+        if let Ok(charge) = tokio::time::timeout(Duration::from_secs(1), &mut charge).await {
+            is_stalled.then(|| outlet.report_flowing());
+            return charge;
+        }
+        is_stalled |= account.stall(clock::instant()).map(|stall| outlet.report_stalled(stall)).is_some();
     }
 }
 
@@ -70,8 +85,9 @@ impl Input for BlobsInput {
         loop {
             match walk.next().await? {
                 Step::Record(event) => {
+                    let charge = room_for(event.body.len(), &reading.account, outlet).await;
                     reading.pass(&event);
-                    outlet.send_event(event).await;
+                    outlet.send_event(event, charge).await;
                 }
                 // A container has no epochs, so only the checkpoint can stop a stale reader.
                 Step::Listed => {

@@ -1,99 +1,239 @@
 //! Following a hub partition on one link, and noticing when that has gone silent or has skipped events.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use tokio::time::sleep;
+use futures::{FutureExt, StreamExt};
+use tracing::warn;
 
+use super::{
+    checks::{Answer, Checks},
+    quiet::{
+        FIRST_CHECK, LONG_QUIET, QUIET, SKEW, {self},
+    },
+};
 use crate::{
     api::{Problem, Reason},
-    rules::input::{hub, hub::HubPosition, prefetch},
-    worker::ports::{HubClient, Outlet, Reading, clock},
+    rules::{
+        event::Event,
+        input::{hub, hub::HubPosition, prefetch},
+    },
+    worker::{
+        memory::Charge,
+        ports::{Attach, HubClient, Link, Outlet, Reading, clock},
+    },
 };
 
-/// A quiet link is checked after these times. Azure allows a namespace 50 such checks a second.
-const FIRST_CHECK: Duration = Duration::from_millis(500);
-const QUIET: Duration = Duration::from_secs(5);
-const LONG_QUIET: Duration = Duration::from_secs(30);
+/// A connection that follows a sound one this soon reads on without a question.
+const RENEWAL: Duration = Duration::from_secs(30);
+/// How many events that are already there are taken between looks at the clock and the checks.
+const RUN: usize = 64;
 
-/// The least time between checks while held events wait for one, and between those of a whole service.
-const EAGER_CHECK: Duration = Duration::from_millis(500);
-const SERVICE_CHECK: Duration = Duration::from_millis(100);
-/// Allows for a hub whose clock is behind ours, and for figures that lag.
-const SKEW: Duration = Duration::from_secs(1);
+/// Why a link is given up.
+enum End {
+    /// Nothing is wrong, but a new connection is due.
+    Renewal,
+    Problem(Problem),
+}
 
-/// Returns `Ok` to ask for a new connection.
-pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Problem> {
-    let (id, start_at, asked) = (reading.id.clone(), reading.start_at, reading.clock.now());
-    let created = if reading.position.enqueued.is_some() { client.info().await?.created } else { None };
-    let partition = client.partition(&id).await?;
-    hub::check(&reading.position, &partition, created)?;
-    outlet.send_tail(hub::tail(start_at, &reading.position, &partition), asked - SKEW).await;
-
-    let count = prefetch::count(reading.max_buffered_bytes, std::mem::take(&mut reading.largest_event));
-    let start = HubPosition::resuming(start_at, &reading.position);
-    let link = client.attach(&id, start, Some(reading.epoch), count).await?;
-    let mut events = link.events();
-    // Events are `owed` when the hub's figures show some that have not come.
-    let (mut patience, mut flowing, mut owed) = (FIRST_CHECK, false, false);
-    loop {
-        let next = tokio::select! {
-            biased;
-            event = events.next() => Some(event.unwrap_or_else(|| Err(Reason::HubUnreachable.because("the link ended")))),
-            () = quiet(patience.min(client.time_left()), owed, reading) => None,
-        };
-        // Whatever has come is read again on the new connection.
-        if client.time_left().is_zero() {
-            return Ok(());
-        }
-        if let Some(event) = next.transpose()? {
-            if event.sequence <= reading.position.sequence {
-                continue;
-            }
-            hub::check_first(&reading.position, &event)?;
-            // A gap is either retention overtaking the reader, or compaction, which loses nothing.
-            if event.sequence > reading.position.sequence + 1 && !reading.position.is_start() {
-                hub::check(&reading.position, &client.partition(&id).await?, created)?;
-            }
-            reading.largest_event = event.body.len().max(reading.largest_event);
-            if prefetch::count(reading.max_buffered_bytes, reading.largest_event) < count {
-                return Ok(());
-            }
-            reading.pass(&event);
-            outlet.send_event(event).await;
-            (patience, owed) = (QUIET, false);
-        } else {
-            let asked = reading.clock.now();
-            let tail = hub::tail(start_at, &reading.position, &client.partition(&id).await?);
-            if owed {
-                return Err(Reason::HubUnreachable.because("the hub has events but sends none; reconnecting"));
-            }
-            outlet.send_tail(tail, asked - SKEW).await;
-            owed = tail > reading.position.sequence;
-            patience = if owed { LONG_QUIET / 2 } else { (patience * 2).clamp(QUIET, LONG_QUIET) };
-        }
-        if !flowing {
-            outlet.report_flowing();
-            flowing = true;
-        }
+impl From<Problem> for End {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
     }
 }
 
-/// Ends after `patience`, or sooner if a check would then release a held event.
-async fn quiet(patience: Duration, owed: bool, reading: &mut Reading) {
-    if owed {
-        return sleep(patience).await;
+/// Returns `Ok` to ask for a new connection.
+pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Problem> {
+    let (id, clock) = (reading.id.clone(), reading.clock.clone());
+    let direct = std::mem::take(&mut reading.learned.needs_direct);
+    if reading.learned.renewed.take().is_none_or(|time| clock::instant() - time > RENEWAL) {
+        check_position(client, reading, outlet).await?;
     }
-    let least = EAGER_CHECK.max(SERVICE_CHECK * reading.partitions_in_service as u32);
-    let start = clock::instant();
-    let (soonest, latest) = (start + least.min(patience), start + patience);
-    loop {
-        let due = reading.due.borrow_and_update().and_then(|time| time.checked_add(SKEW).ok());
-        let end = due.map_or(latest, |time| reading.clock.instant_of(time).clamp(soonest, latest));
-        tokio::select! {
-            biased;
-            () = clock::sleep_until(Some(end)) => return,
-            Ok(()) = reading.due.changed() => {}
+    let (start, prefetch) = (HubPosition::resuming(reading.start_at, &reading.position), prefetch_of(client, reading));
+    let attach = Attach { id: &id, start, epoch: Some(reading.epoch), prefetch, account: &reading.account, direct };
+    let link = client.attach(attach).await?;
+
+    let (checks, asking) = Checks::new(client, &id, &*clock);
+    let mut following = Following {
+        client,
+        link: &*link,
+        reading,
+        outlet,
+        checks,
+        prefetch,
+        patience: FIRST_CHECK,
+        progress: 0,
+        asked: (clock::instant(), None),
+        is_flowing: false,
+        is_owed: false,
+    };
+    let end = tokio::select! {
+        biased;
+        () = asking => End::Renewal,
+        Err(end) = following.run() => end,
+    };
+    match end {
+        End::Problem(problem) if problem.reason == Reason::EventUnreadable && !direct => {
+            warn!(after = reading.position.sequence, "changing to the direct link: {}", problem.message);
+            reading.learned.needs_direct = true;
+        }
+        End::Problem(problem) => return Err(problem),
+        End::Renewal => {}
+    }
+    reading.learned.renewed = Some(clock::instant());
+    Ok(())
+}
+
+async fn check_position(client: &dyn HubClient, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Problem> {
+    let asked = reading.clock.now();
+    if reading.position.enqueued.is_some() {
+        reading.learned.hub_created = client.info().await?.created;
+    }
+    let partition = client.partition(&reading.id).await?;
+    hub::check(&reading.position, &partition, reading.learned.hub_created)?;
+    outlet.send_tail(hub::tail(reading.start_at, &reading.position, &partition), asked - SKEW).await;
+    Ok(())
+}
+
+fn prefetch_of(client: &dyn HubClient, reading: &Reading) -> u32 {
+    let cap = reading.account.memory().share().cap(reading.max_buffered_bytes);
+    reading.learned.prefetch.count(client.round_trip(), cap)
+}
+
+struct Following<'a> {
+    client: &'a dyn HubClient,
+    link: &'a dyn Link,
+    reading: &'a mut Reading,
+    outlet: &'a mut dyn Outlet,
+    checks: Checks,
+    /// What the link was attached with.
+    prefetch: u32,
+    /// How long the link may be quiet before it is checked.
+    patience: Duration,
+    /// The link's, when last looked at.
+    progress: u64,
+    /// When the last question was left, and the link's progress by then if it was for being quiet.
+    asked: (Instant, Option<u64>),
+    is_flowing: bool,
+    /// The hub's figures show events that have not come.
+    is_owed: bool,
+}
+
+impl Following<'_> {
+    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+        let mut events = self.link.events();
+        loop {
+            let patience = self.patience.min(self.client.time_left());
+            let is_eager = !self.is_owed && !self.checks.is_asking;
+            tokio::select! {
+                biased;
+                Some(answer) = self.checks.answer() => self.hear(answer).await?,
+                first = events.next() => {
+                    // Whatever has come is read again on the new connection.
+                    self.renew_if_due()?;
+                    self.take(first).await?;
+                    for _ in 0..RUN {
+                        let Some(next) = events.next().now_or_never() else { break };
+                        self.take(next).await?;
+                    }
+                    self.after_events();
+                }
+                () = quiet::wait(patience, is_eager, self.reading) => self.after_quiet()?,
+            }
+        }
+    }
+
+    fn renew_if_due(&self) -> Result<(), End> {
+        if self.client.time_left().is_zero() { Err(End::Renewal) } else { Ok(()) }
+    }
+
+    async fn take(&mut self, next: Option<Result<(Box<Event>, Charge), Problem>>) -> Result<(), End> {
+        let (event, charge) = next.ok_or_else(|| Reason::HubUnreachable.because("the link ended"))??;
+        let Reading { position, learned, .. } = &mut *self.reading;
+        if event.sequence <= position.sequence {
+            return Ok(());
+        }
+        hub::check_first(position, &event)?;
+        let expected = position.sequence + 1;
+        if event.sequence > expected && !position.is_start() && !learned.gaps.pass(expected) {
+            return self.ask_about_gap(event, charge).await;
+        }
+        self.pass_on(event, charge).await
+    }
+
+    async fn ask_about_gap(&mut self, event: Box<Event>, charge: Charge) -> Result<(), End> {
+        // An earlier question may have been answered before the gap opened.
+        self.checks.answer().await.map(|answer| answer.partition).transpose()?;
+        let partition = self.client.partition(&self.reading.id).await?;
+        hub::check(&self.reading.position, &partition, self.reading.learned.hub_created)?;
+        self.reading.learned.gaps.was_compaction(partition.first);
+        self.pass_on(event, charge).await
+    }
+
+    async fn pass_on(&mut self, event: Box<Event>, charge: Charge) -> Result<(), End> {
+        self.reading.learned.prefetch.note(charge.bytes());
+        self.reading.pass(&event);
+        self.outlet.send_event(event, charge).await;
+        if self.reading.learned.prefetch.is_due_for_review() {
+            let wanted = prefetch_of(self.client, self.reading);
+            if !self.link.set_prefetch(wanted) && prefetch::has_outgrown(self.prefetch, wanted) {
+                return Err(End::Renewal);
+            }
+        }
+        Ok(())
+    }
+
+    fn after_events(&mut self) {
+        (self.patience, self.is_owed, self.progress) = (QUIET, false, self.link.progress());
+        self.asked.1 = None;
+        if self.reading.learned.gaps.are_unchecked() && clock::instant() - self.asked.0 >= QUIET {
+            self.asked.0 = clock::instant();
+            self.checks.ask();
+        }
+        self.report_flowing();
+    }
+
+    fn after_quiet(&mut self) -> Result<(), End> {
+        self.renew_if_due()?;
+        if let Some(stall) = self.reading.account.stall(clock::instant()) {
+            self.outlet.report_stalled(stall);
+            self.is_flowing = false;
+        }
+        let before = std::mem::replace(&mut self.progress, self.link.progress());
+        if before == self.progress && !self.reading.account.is_waiting() && !self.checks.is_asking {
+            self.asked = (clock::instant(), Some(self.progress));
+            self.checks.ask();
+        }
+        Ok(())
+    }
+
+    async fn hear(&mut self, Answer { asked, partition }: Answer) -> Result<(), End> {
+        let is_quiet = self.asked.1 == Some(self.link.progress());
+        let partition = match partition {
+            Ok(partition) => partition,
+            Err(problem) if is_quiet => return Err(problem.into()),
+            // The answer may only be waiting behind events, but then it would pass for the next one.
+            Err(_) => return Err(End::Renewal),
+        };
+        if let Some(missing) = self.reading.learned.gaps.check(partition.first) {
+            warn!("events from {missing} on were taken for compacted, but some may have expired");
+            hub::check(&self.reading.position, &partition, self.reading.learned.hub_created)?;
+        }
+        if is_quiet && self.is_owed {
+            return Err(Reason::HubUnreachable.because("the hub has events but sends none; reconnecting").into());
+        }
+        let tail = hub::tail(self.reading.start_at, &self.reading.position, &partition);
+        self.outlet.send_tail(tail, asked - SKEW).await;
+        if is_quiet {
+            self.is_owed = tail > self.reading.position.sequence;
+            self.patience = if self.is_owed { LONG_QUIET / 2 } else { (self.patience * 2).clamp(QUIET, LONG_QUIET) };
+            self.report_flowing();
+        }
+        Ok(())
+    }
+
+    fn report_flowing(&mut self) {
+        if !std::mem::replace(&mut self.is_flowing, true) {
+            self.outlet.report_flowing();
         }
     }
 }

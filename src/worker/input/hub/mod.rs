@@ -1,7 +1,11 @@
 //! An event hub as an input.
 
+mod checks;
 mod follow;
+mod quiet;
 mod seek;
+#[cfg(test)]
+mod tests;
 
 use async_trait::async_trait;
 use jiff::Timestamp;

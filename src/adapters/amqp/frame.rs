@@ -5,7 +5,9 @@ use std::io;
 use bytes::{BufMut, Bytes, BytesMut};
 use serde_amqp::{Value, described::Described, descriptor::Descriptor, primitives::Symbol};
 
-use super::refusal::Refusal;
+use super::value::{
+    Modest, {self},
+};
 
 pub const OPEN: u64 = 0x10;
 pub const BEGIN: u64 = 0x11;
@@ -19,67 +21,27 @@ pub const CLOSE: u64 = 0x18;
 pub const ERROR: u64 = 0x1d;
 pub const ACCEPTED: u64 = 0x24;
 pub const REJECTED: u64 = 0x25;
+pub const SOURCE: u64 = 0x28;
+pub const TARGET: u64 = 0x29;
 pub const SASL_MECHANISMS: u64 = 0x40;
 pub const SASL_INIT: u64 = 0x41;
 pub const SASL_OUTCOME: u64 = 0x44;
 
 pub const MAX_SIZE: u32 = 64 << 10;
-const MAX_DEPTH: u32 = 32;
+pub const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
+pub const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
+/// Keeps a connection alive.
+pub const EMPTY: &[u8; 8] = &[0, 0, 0, 8, 2, 0, 0, 0];
 
 pub fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("malformed AMQP: {what}"))
 }
 
-/// The length of the encoded value at the start of `bytes`. It also bounds the nesting, which the decoder does not.
-fn value_length(bytes: &[u8], depth: u32) -> Option<usize> {
-    let (&code, rest) = bytes.split_first().filter(|_| depth < MAX_DEPTH)?;
-    if code != 0 {
-        return Some(1 + data_length(code, rest, depth)?);
-    }
-    let descriptor = value_length(rest, depth + 1)?;
-    Some(1 + descriptor + value_length(&rest[descriptor..], depth + 1)?)
-}
-
-/// The length of a described value, of which only the outside is looked at.
-pub fn section_length(bytes: &[u8]) -> Option<usize> {
-    let start = 1 + value_length(bytes.strip_prefix(&[0])?, 1)?;
-    let length = match *bytes.get(start..)? {
-        [0xd0 | 0xd1 | 0xf0, a, b, c, d, ..] => 5 + u32::from_be_bytes([a, b, c, d]) as usize,
-        [0xc0 | 0xc1 | 0xe0, size, ..] => 2 + usize::from(size),
-        ref other => value_length(other, 1)?,
-    };
-    Some(start + length).filter(|end| *end <= bytes.len())
-}
-
-/// The high half of a type's code gives its width, or that of its size.
-fn data_length(code: u8, bytes: &[u8], depth: u32) -> Option<usize> {
-    let kind = code >> 4;
-    if let 0x4..=0x9 = kind {
-        return Some([0, 1, 2, 4, 8, 16][usize::from(kind - 4)]).filter(|width| *width <= bytes.len());
-    }
-    let width = if kind.is_multiple_of(2) { 1 } else { 4 };
-    let number = |bytes: &[u8]| Some(bytes.get(..width)?.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte)));
-    let content = bytes.get(width..)?.get(..number(bytes)?).filter(|_| kind >= 0xa && depth < MAX_DEPTH)?;
-    if kind >= 0xc {
-        let (count, mut items) = (number(content).filter(|count| *count <= MAX_SIZE as usize)?, &content[width..]);
-        // An array names its items' type once, perhaps after a descriptor.
-        let mut shared = None;
-        if kind >= 0xe && count > 0 {
-            if let [0, rest @ ..] = items {
-                items = &rest[value_length(rest, depth + 1)?..];
-            }
-            (shared, items) = (Some(*items.first()?), &items[1..]);
-        }
-        for _ in 0..count {
-            let length = shared.map_or_else(|| value_length(items, depth + 1), |c| data_length(c, items, depth + 1))?;
-            items = &items[length..];
-        }
-    }
-    Some(width + content.len())
-}
-
+/// The value at the start of `bytes`, unless it is too much for the decoder, which bounds neither nesting nor counts.
 pub fn decode(bytes: &[u8]) -> Option<Value> {
-    serde_amqp::from_slice(&bytes[..value_length(bytes, 0)?]).ok()
+    let mut rest = bytes;
+    value::read(&mut rest).filter(|value| Modest::new().allows(*value))?;
+    serde_amqp::from_slice(&bytes[..bytes.len() - rest.len()]).ok()
 }
 
 pub fn encode(value: &Value) -> Vec<u8> {
@@ -131,11 +93,6 @@ pub fn field(list: &Value, index: usize) -> &Value {
     }
 }
 
-pub fn error(refusal: Option<&Refusal>) -> Value {
-    let fields = |refusal: &Refusal| vec![symbol(refusal.condition), refusal.description.as_str().into(), Value::Null];
-    refusal.map_or(Value::Null, |refusal| described(ERROR, Value::List(fields(refusal))))
-}
-
 pub struct Frame {
     pub channel: u16,
     pub code: u64,
@@ -152,7 +109,9 @@ impl Frame {
         if body.is_empty() {
             return Ok(None);
         }
-        let (Some(length), Some(Value::Described(performative))) = (value_length(body, 0), decode(body)) else {
+        let (Some(length), Some(Value::Described(performative))) =
+            (value::skip(&mut { body }).map(<[u8]>::len), decode(body))
+        else {
             return Err(malformed("a frame's body"));
         };
         let Described { descriptor: Descriptor::Code(code), value: fields } = *performative else {
@@ -225,7 +184,7 @@ mod tests {
     #[test]
     fn deep_nesting_is_refused() {
         let nested = |depth| encode(&(0..depth).fold(Value::Null, |inner, _| Value::List(vec![inner])));
-        assert!(decode(&nested(20)).is_some());
+        assert!(decode(&nested(12)).is_some());
         assert!(decode(&nested(40)).is_none());
         assert!(decode(&vec![0; 60_000]).is_none());
     }

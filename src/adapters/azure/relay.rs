@@ -1,0 +1,193 @@
+//! Stands between Microsoft's client and the hub, because that client takes in whatever comes.
+//!
+//! Every byte that the hub hears is the client's. In the other direction an event is passed on only when the memory
+//! budget has room for it, and only if the client can decode it without great cost in stack or memory.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncWriteExt, ReadHalf},
+    net::{TcpListener, tcp::WriteHalf},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    adapters::amqp::{
+        frame::{
+            Frame, {self},
+        },
+        frames::Frames,
+        section,
+        transfer::{Assembly, Transfer},
+        wire::Wire,
+    },
+    worker::memory::{Account, Charge},
+};
+
+/// The most that a hub takes, Dedicated ones aside, and its annotations. The client copies an event several times.
+const LARGEST: usize = (1 << 20) + (16 << 10);
+
+/// What the relay and the client's link share.
+pub struct Passage {
+    account: Arc<Account>,
+    /// For the events that the client has, in their order.
+    charges: Mutex<VecDeque<Charge>>,
+    /// No more events are passed on: the next is not for the client, or the link is no longer wanted.
+    pub closed: CancellationToken,
+    pub frames: AtomicU64,
+}
+
+impl Passage {
+    /// For the event that the client has just yielded.
+    pub fn charge(&self) -> Option<Charge> {
+        self.charges.lock().pop_front()
+    }
+}
+
+pub struct Relay {
+    /// Where the client is to connect.
+    pub address: SocketAddr,
+    next: Arc<Mutex<Option<Arc<Passage>>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Relay {
+    /// The client's links for events must be called `link_name`.
+    pub async fn start(hub: Wire, link_name: String) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (address, next) = (listener.local_addr()?, Arc::<Mutex<_>>::default());
+        let inward = Inward { link_name, next: next.clone(), link: None, ready: Vec::new() };
+        let run = async move {
+            // The client tells of the connection's end.
+            let _ = carry(&listener, hub, inward).await;
+            // The port is kept, or a client that connects again might reach another namespace's relay.
+            while listener.accept().await.is_ok() {}
+            std::future::pending().await
+        };
+        Ok(Self { address, next, _task: AbortOnDropHandle::new(tokio::spawn(run)) })
+    }
+
+    /// For the next link that the client attaches.
+    pub fn open(&self, account: &Arc<Account>) -> Arc<Passage> {
+        let (charges, closed, frames) = Default::default();
+        self.next.lock().insert(Arc::new(Passage { account: account.clone(), charges, closed, frames })).clone()
+    }
+}
+
+async fn carry(listener: &TcpListener, hub: Wire, inward: Inward) -> io::Result<()> {
+    let (mut client, _) = listener.accept().await?;
+    client.set_nodelay(true)?;
+    let ((mut from_client, to_client), (from_hub, mut to_hub)) = (client.split(), tokio::io::split(hub));
+    tokio::select! {
+        result = tokio::io::copy(&mut from_client, &mut to_hub) => result.map(drop),
+        result = inward.run(Frames::new(from_hub), to_client) => result,
+    }
+}
+
+struct Inward {
+    link_name: String,
+    next: Arc<Mutex<Option<Arc<Passage>>>>,
+    link: Option<EventLink>,
+    /// To be written to the client.
+    ready: Vec<u8>,
+}
+
+/// The client gives it a session, and so a channel, of its own.
+struct EventLink {
+    channel: u16,
+    passage: Arc<Passage>,
+    assembly: Assembly,
+    /// The frames of an event that is not whole yet.
+    held: Vec<u8>,
+}
+
+impl Inward {
+    async fn run(mut self, mut frames: Frames<ReadHalf<Wire>>, mut client: WriteHalf<'_>) -> io::Result<()> {
+        loop {
+            let Some(frame) = frames.buffered()? else {
+                flush(&mut self.ready, &mut client).await?;
+                frames.read_more().await?;
+                continue;
+            };
+            match (Transfer::of(&frame), &mut self.link) {
+                (Some(transfer), Some(link)) if transfer.channel == link.channel => {
+                    link.take(&frame, &transfer, &mut self.ready, &mut client).await?;
+                }
+                _ => {
+                    self.notice_link(&frame);
+                    self.ready.extend_from_slice(&frame);
+                }
+            }
+        }
+    }
+
+    fn notice_link(&mut self, frame: &Bytes) {
+        let Ok(Some(frame)) = Frame::parse(&frame.slice(4..)) else { return };
+        if frame.code == frame::ATTACH && frame::text(frame.field(0)) == Some(&self.link_name) {
+            let (channel, passage) = (frame.channel, self.next.lock().clone());
+            self.link =
+                passage.map(|passage| EventLink { channel, passage, assembly: Assembly::default(), held: Vec::new() });
+        } else if frame.code == frame::END {
+            self.link.take_if(|link| link.channel == frame.channel);
+        }
+    }
+}
+
+impl EventLink {
+    async fn take(
+        &mut self,
+        frame: &[u8],
+        transfer: &Transfer<'_>,
+        ready: &mut Vec<u8>,
+        client: &mut WriteHalf<'_>,
+    ) -> io::Result<()> {
+        let Passage { account, charges, closed, frames } = &*self.passage;
+        frames.fetch_add(1, Ordering::Relaxed);
+        if self.assembly.least_size(transfer) > LARGEST {
+            closed.cancel();
+        }
+        if closed.is_cancelled() {
+            return Ok(());
+        }
+        let mut adding = pin!(self.assembly.add(transfer, account));
+        let whole = match adding.as_mut().now_or_never() {
+            Some(whole) => whole,
+            None => {
+                // There will be room only when the client has yielded those before.
+                flush(ready, client).await?;
+                closed.run_until_cancelled(adding).await.flatten()
+            }
+        };
+        match whole {
+            Some((message, _)) if !section::is_ordinary(&message) => closed.cancel(),
+            Some((_, charge)) => {
+                charges.lock().push_back(charge);
+                ready.extend_from_slice(&std::mem::take(&mut self.held));
+                ready.extend_from_slice(frame);
+            }
+            None if transfer.is_last() => closed.cancel(),
+            None => self.held.extend_from_slice(frame),
+        }
+        Ok(())
+    }
+}
+
+async fn flush(ready: &mut Vec<u8>, client: &mut WriteHalf<'_>) -> io::Result<()> {
+    let length = ready.len();
+    client.write_all(ready).await?;
+    ready.clear();
+    ready.shrink_to(4 * length);
+    Ok(())
+}

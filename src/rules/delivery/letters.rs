@@ -1,0 +1,52 @@
+//! The events that wait to be stored as dead letters.
+
+use std::collections::VecDeque;
+
+use super::Condemned;
+
+/// Enough to keep the writes busy.
+const MOST: usize = 256;
+
+#[derive(Default)]
+pub struct Letters {
+    waiting: VecDeque<Condemned>,
+    /// Of their bodies.
+    pub bytes: usize,
+    /// How many of them the handler has had.
+    handled: usize,
+}
+
+impl Letters {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Condemned> {
+        self.waiting.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// After a crash an event whose letter was not stored comes again, and may then succeed. So while one waits that
+    /// could be delivered, no later event may be.
+    pub fn hold_up_calls(&self) -> bool {
+        self.handled > 0
+    }
+
+    /// Whether more may join them, within `most_bytes`.
+    pub fn have_room(&self, most_bytes: usize) -> bool {
+        !self.hold_up_calls() && self.waiting.len() < MOST && self.bytes < most_bytes
+    }
+
+    pub fn push(&mut self, condemned: Condemned) {
+        self.bytes += condemned.event.body.len();
+        self.handled += usize::from(condemned.cause.follows_a_call());
+        self.waiting.push_back(condemned);
+    }
+
+    pub fn remove(&mut self, partition: usize, sequence: i64) -> Option<Condemned> {
+        let index = self.iter().position(|it| it.event.partition == partition && it.event.sequence == sequence)?;
+        let condemned = self.waiting.remove(index)?;
+        self.bytes -= condemned.event.body.len();
+        self.handled -= usize::from(condemned.cause.follows_a_call());
+        Some(condemned)
+    }
+}

@@ -1,0 +1,292 @@
+//! The worker's one budget of memory, and each hub partition's account with it. [`Budget`] says how it is divided.
+//!
+//! An event is charged before it is read from the network, so what has no room waits at the hub.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::ports::clock;
+use crate::{
+    api::{Problem, Reason},
+    rules::memory::{Budget, Share},
+};
+
+/// A loan for an event up to this size does not wait its turn.
+const SMALL: u64 = 64 << 10;
+/// A shorter wait for a loan is no stall: large events take turns.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Memory {
+    pub budget: Budget,
+    partitions: AtomicUsize,
+    lent: Mutex<u64>,
+    repaid: Notify,
+    /// Held by the account that has waited longest for a first loan. Meanwhile no other gets a large one.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Memory {
+    pub fn new(budget: Budget) -> Arc<Self> {
+        let (partitions, lent, repaid, turn) = Default::default();
+        Arc::new(Self { budget, partitions, lent, repaid, turn })
+    }
+
+    pub fn share_among(&self, partitions: usize) {
+        self.partitions.store(partitions, Ordering::Relaxed);
+    }
+
+    pub fn share(&self) -> Share {
+        self.budget.share(self.partitions.load(Ordering::Relaxed))
+    }
+
+    pub fn open_account(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(Account { memory: self.clone(), balance: Mutex::default(), freed: Notify::new() })
+    }
+}
+
+#[derive(Default)]
+struct Balance {
+    /// Between the link and the pipeline.
+    arriving: u64,
+    in_pipeline: u64,
+    borrowed: u64,
+    wait: Option<Wait>,
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    /// For it to take what has arrived.
+    Pipeline,
+    Loan {
+        since: Instant,
+    },
+    /// The event has at least this size, which the budget cannot hold.
+    Never(u64),
+}
+
+pub struct Account {
+    memory: Arc<Memory>,
+    balance: Mutex<Balance>,
+    freed: Notify,
+}
+
+impl Account {
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn try_charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
+        self.take(bytes as u64, false).ok()
+    }
+
+    /// Waits for room for an event. If the budget cannot hold it that is for ever, and [`Self::stall`] says so.
+    pub async fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        if let Some(charge) = self.try_charge(bytes) {
+            return charge;
+        }
+        let mut waiting = Waiting { account: self, turn: None };
+        loop {
+            let (freed, repaid) = (pin!(self.freed.notified()), pin!(self.memory.repaid.notified()));
+            let wait = match self.take(bytes as u64, waiting.turn.is_some()) {
+                Ok(charge) => return charge,
+                Err(wait) => wait,
+            };
+            let (needs_loan, is_first) = (matches!(wait, Wait::Loan { .. }), self.note(wait));
+            let queues = needs_loan && is_first && waiting.turn.is_none() && bytes as u64 > SMALL;
+            tokio::select! {
+                biased;
+                turn = self.memory.turn.lock(), if queues => waiting.turn = Some(turn),
+                () = freed, if !queues => {}
+                () = repaid, if needs_loan && !queues => {}
+            }
+        }
+    }
+
+    /// Returns whether the account has no large loan.
+    fn note(&self, wait: Wait) -> bool {
+        let mut balance = self.balance.lock();
+        if !matches!((balance.wait, wait), (Some(Wait::Loan { .. }), Wait::Loan { .. })) {
+            balance.wait = Some(wait);
+        }
+        balance.borrowed <= SMALL
+    }
+
+    fn take(self: &Arc<Self>, bytes: u64, has_turn: bool) -> Result<Charge, Wait> {
+        let (memory, share, mut balance) = (&self.memory, self.memory.share(), self.balance.lock());
+        if bytes > memory.budget.to_lend() {
+            return Err(Wait::Never(bytes));
+        }
+        if balance.arriving > 0 && balance.arriving + bytes > share.arriving() {
+            return Err(Wait::Pipeline);
+        }
+        let loan = (balance.arriving + balance.in_pipeline + bytes).saturating_sub(share.own() + balance.borrowed);
+        if loan > 0 {
+            let mut lent = memory.lent.lock();
+            let may_borrow = bytes <= SMALL || has_turn || memory.turn.try_lock().is_ok();
+            if !may_borrow || *lent + loan > memory.budget.to_lend() {
+                return Err(Wait::Loan { since: clock::instant() });
+            }
+            *lent += loan;
+        }
+        (balance.arriving, balance.borrowed) = (balance.arriving + bytes, balance.borrowed + loan);
+        Ok(Charge { account: self.clone(), bytes, is_kept: false })
+    }
+
+    /// What the pipeline holds of this hub partition.
+    pub fn set_in_pipeline(&self, bytes: u64) {
+        self.change(|balance| balance.in_pipeline = bytes);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Balance)) {
+        let (memory, mut balance) = (&self.memory, self.balance.lock());
+        change(&mut balance);
+        let needed = (balance.arriving + balance.in_pipeline).saturating_sub(memory.share().own());
+        let borrowed = std::mem::replace(&mut balance.borrowed, needed);
+        if needed != borrowed {
+            let mut lent = memory.lent.lock();
+            *lent = *lent + needed - borrowed;
+        }
+        if needed < borrowed {
+            memory.repaid.notify_waiters();
+        }
+        if balance.wait.is_some() {
+            self.freed.notify_waiters();
+        }
+    }
+
+    /// An event has come as far as the worker, and waits for room.
+    pub fn is_waiting(&self) -> bool {
+        self.balance.lock().wait.is_some()
+    }
+
+    pub fn stall(&self, now: Instant) -> Option<Problem> {
+        let mib = |bytes: u64| bytes.div_ceil(1 << 20);
+        let budget = mib(self.memory.budget.0);
+        let message = match self.balance.lock().wait? {
+            Wait::Never(size) => format!(
+                "the next event takes {} MiB, over half of the worker's memory budget of {budget} MiB; raise the \
+                 worker's memory limit to {}Mi or more",
+                mib(size),
+                mib(Budget::limit_for(size)),
+            ),
+            Wait::Loan { since } if now - since >= PATIENCE => format!(
+                "the worker's memory budget of {budget} MiB is taken by events that wait for a handler; mend what \
+                 holds those up, or raise the worker's memory limit"
+            ),
+            Wait::Loan { .. } | Wait::Pipeline => return None,
+        };
+        Some(Reason::MemoryFull.because(message))
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.set_in_pipeline(0);
+    }
+}
+
+/// Ends a wait, also one that is given up.
+struct Waiting<'a> {
+    account: &'a Account,
+    turn: Option<tokio::sync::MutexGuard<'a, ()>>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.account.balance.lock().wait = None;
+        if self.turn.take().is_some() {
+            self.account.memory.repaid.notify_waiters();
+        }
+    }
+}
+
+/// The room for one event on its way to the pipeline.
+pub struct Charge {
+    account: Arc<Account>,
+    bytes: u64,
+    is_kept: bool,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes as usize
+    }
+
+    /// The pipeline has the event, and will say with [`Account::set_in_pipeline`] when it no longer does.
+    pub fn keep(mut self) {
+        self.is_kept = true;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.account.change(|balance| {
+            balance.arriving -= self.bytes;
+            balance.in_pipeline += if self.is_kept { self.bytes } else { 0 };
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, poll};
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// Each has 2 MiB of its own, and 16 MiB are there to borrow.
+    fn accounts() -> [Arc<Account>; 4] {
+        let memory = Memory::new(Budget(32 << 20));
+        memory.share_among(4);
+        [(); 4].map(|()| memory.open_account())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_events_take_turns_and_small_ones_go_on() {
+        let [busy, first, second, small] = accounts();
+        busy.charge(12 * MIB).await.keep();
+        let (mut early, mut late) = (first.charge(14 * MIB).boxed(), second.charge(7 * MIB).boxed());
+        assert!(poll!(&mut early).is_pending() && poll!(&mut late).is_pending());
+        assert!(busy.try_charge(MIB).is_none() && busy.try_charge(1000).is_some() && small.try_charge(MIB).is_some());
+
+        assert_eq!(first.stall(clock::instant()), None);
+        assert_eq!(first.stall(clock::instant() + PATIENCE).map(|stall| stall.reason), Some(Reason::MemoryFull));
+        drop(busy);
+        assert!(poll!(&mut late).is_pending());
+        let charge = early.await;
+        assert!(poll!(&mut late).is_pending() && !first.is_waiting());
+        drop(charge);
+        drop(late.await);
+        assert_eq!(*small.memory.lent.lock(), 0);
+    }
+
+    #[tokio::test]
+    async fn an_event_waits_for_the_pipeline_to_take_those_before_it() {
+        let [account, ..] = accounts();
+        let (first, mut second) = (account.charge(MIB).await, account.charge(1).boxed());
+        assert!(poll!(&mut second).is_pending() && account.is_waiting());
+        assert_eq!(account.stall(clock::instant() + PATIENCE), None);
+        first.keep();
+        assert!(poll!(&mut second).is_ready());
+    }
+
+    #[tokio::test]
+    async fn an_event_that_can_never_be_held_is_named_at_once_and_holds_up_no_other() {
+        let [account, other, ..] = accounts();
+        let mut charge = account.charge(17 * MIB).boxed();
+        assert!(poll!(&mut charge).is_pending());
+        let message = account.stall(clock::instant()).unwrap().message;
+        assert!(message.contains("takes 17 MiB") && message.contains("88Mi"), "{message}");
+        assert!(other.try_charge(16 * MIB).is_some());
+    }
+}
