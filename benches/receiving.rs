@@ -12,9 +12,7 @@ use common::{
     distance::Distant,
     medians, order, peak_mib, receiving,
     support::{
-        hub::{
-            Load, {self},
-        },
+        hub::{self, Load},
         json, manifests, merged,
         process::Daemon,
         until,

@@ -6,9 +6,7 @@ use async_trait::async_trait;
 
 use super::{azure::Hub, credentials::Credentials, folder::Folder};
 use crate::{
-    api::{
-        Checkpoints, Problem, Reason, {self},
-    },
+    api::{self, Checkpoints, Problem, Reason},
     rules::stored::Source,
     worker::{
         input::{BlobsInput, HubInput},

@@ -5,9 +5,7 @@ use super::{
     storage::{checkpoint, origin},
 };
 use crate::{
-    api::{
-        Checkpoints, HubPartition, InputStatus, Problem, Reason, StartAt, {self},
-    },
+    api::{self, Checkpoints, HubPartition, InputStatus, Problem, Reason, StartAt},
     rules::{event::Position, scaling::Standing, stored::checkpoint::Claim},
 };
 

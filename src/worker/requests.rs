@@ -2,9 +2,7 @@
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::rules::memory::{
-    Budget, {self},
-};
+use crate::rules::memory::{self, Budget};
 
 /// Each takes a connection, and memory for its copy of the events.
 pub struct Requests {

@@ -9,9 +9,7 @@ use std::{
 use regex::Regex;
 use syn::{
     Item, UseTree, Visibility,
-    visit::{
-        Visit, {self},
-    },
+    visit::{self, Visit},
 };
 
 /// Such as `["worker", "ports", "clock"]`.

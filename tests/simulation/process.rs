@@ -17,9 +17,7 @@ use super::{
     world::{World, timestamp},
 };
 use crate::{
-    api::{
-        Checkpoints, Endpoint, Problem, {self},
-    },
+    api::{self, Checkpoints, Endpoint, Problem},
     rules::{event_time::Spill, memory::Budget, stored::Source},
     worker::{
         input::HubInput,

@@ -5,9 +5,7 @@ use std::io;
 use bytes::{BufMut, Bytes, BytesMut};
 use serde_amqp::{Value, described::Described, descriptor::Descriptor, primitives::Symbol};
 
-use super::value::{
-    Modest, {self},
-};
+use super::value::{self, Modest};
 
 pub const OPEN: u64 = 0x10;
 pub const BEGIN: u64 = 0x11;

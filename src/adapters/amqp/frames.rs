@@ -5,9 +5,7 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::frame::{
-    malformed, {self},
-};
+use super::frame::{self, malformed};
 
 /// A read grows while the connection fills it, so that a thousand quiet ones take little memory.
 const LEAST_READ: usize = 4 << 10;

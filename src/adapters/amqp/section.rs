@@ -1,8 +1,6 @@
 //! The sections that a message is made of.
 
-use super::value::{
-    Modest, Value, {self},
-};
+use super::value::{self, Modest, Value};
 
 pub const HEADER: u64 = 0x70;
 pub const DELIVERY_ANNOTATIONS: u64 = 0x71;

@@ -4,9 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::{
     frame, section,
-    value::{
-        Value, {self},
-    },
+    value::{self, Value},
 };
 use crate::worker::memory::{Account, Charge};
 

@@ -25,9 +25,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     adapters::amqp::{
-        frame::{
-            Frame, {self},
-        },
+        frame::{self, Frame},
         frames::Frames,
         section,
         transfer::{Assembly, Transfer},

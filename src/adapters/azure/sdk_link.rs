@@ -8,18 +8,14 @@ use std::{
 use azure_messaging_eventhubs::{ConsumerClient, EventReceiver, OpenReceiverOptions, StartLocation, StartPosition};
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use jiff::Timestamp;
 
 use super::{
     message,
     relay::{Passage, Relay},
-    target::{
-        Target, {self},
-    },
+    target::{self, Target},
 };
 use crate::{
     api::Problem,

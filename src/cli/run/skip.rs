@@ -10,9 +10,7 @@ use crate::{
     worker::{
         inspect::inspect,
         ports::Connector,
-        storage::checkpoint::{
-            CheckpointWriter, {self},
-        },
+        storage::checkpoint::{self, CheckpointWriter},
     },
 };
 

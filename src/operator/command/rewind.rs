@@ -11,9 +11,7 @@ use crate::{
     },
     worker::{
         ports::{Connector, Found, Goal, Input, Store},
-        storage::checkpoint::{
-            CheckpointWriter, {self},
-        },
+        storage::checkpoint::{self, CheckpointWriter},
     },
 };
 

@@ -14,9 +14,7 @@ use crate::{
     worker::{
         ports::{Connector, Input, Store},
         storage::{
-            checkpoint::{
-                CheckpointWriter, {self},
-            },
+            checkpoint::{self, CheckpointWriter},
             dead_letter::DeadLetterStore,
         },
     },

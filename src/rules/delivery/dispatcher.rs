@@ -12,9 +12,7 @@ use super::{
     entry::{Entry, Tick},
     flakiness::Flakiness,
     lane::{Context, Effects, Lane, Success},
-    lanes::{
-        Lanes, {self},
-    },
+    lanes::{self, Lanes},
     ledger::{Ledger, Resume},
     letters::Letters,
     split::Split,

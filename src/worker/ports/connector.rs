@@ -5,9 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Input, Store};
-use crate::api::{
-    Checkpoints, Problem, {self},
-};
+use crate::api::{self, Checkpoints, Problem};
 
 /// Each call looks up the credentials again, so that a rotated key is picked up.
 #[async_trait]

@@ -4,9 +4,7 @@ use crate::support::{
     Value,
     cluster::{Site, kubectl},
     json,
-    manifests::{
-        input, object, {self},
-    },
+    manifests::{self, input, object},
     merged,
     process::{attempt, penstock},
 };

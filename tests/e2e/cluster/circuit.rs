@@ -5,9 +5,7 @@ use crate::support::{
     cluster::{Site, name, operator},
     hub::order,
     items, json,
-    manifests::{
-        input, object, {self},
-    },
+    manifests::{self, input, object},
     merged, text, until, until_eq,
 };
 

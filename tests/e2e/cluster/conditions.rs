@@ -7,13 +7,9 @@ use std::{
 
 use crate::support::{
     cluster::{Site, operator},
-    hub::{
-        order, {self},
-    },
+    hub::{self, order},
     json,
-    manifests::{
-        azure, input, object, {self},
-    },
+    manifests::{self, azure, input, object},
     proxy::Proxy,
     until,
 };

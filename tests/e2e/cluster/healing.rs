@@ -4,9 +4,7 @@ use crate::support::{
     cluster::{Site, kubectl, name},
     hub::order,
     json,
-    manifests::{
-        object, {self},
-    },
+    manifests::{self, object},
     merged,
     process::attempt,
     text, until,

@@ -6,9 +6,7 @@ use crate::support::{
     Value,
     cluster::{Site, name, replicas},
     http, items, json,
-    manifests::{
-        object, {self},
-    },
+    manifests::{self, object},
     merged, text, until, until_eq,
 };
 

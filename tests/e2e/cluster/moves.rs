@@ -10,9 +10,7 @@ use crate::support::{
     cluster::{Site, machine, name, operator},
     hub::{order, send},
     json,
-    manifests::{
-        SHOP_IMAGE, {self},
-    },
+    manifests::{self, SHOP_IMAGE},
     text, until, until_eq,
 };
 

@@ -4,9 +4,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::support::{
     Value,
-    hub::{
-        Hub, order, {self},
-    },
+    hub::{self, Hub, order},
     json,
     local::{LOOPBACK, Rig},
     manifests::input,

@@ -6,14 +6,10 @@ use jiff::Timestamp;
 
 use crate::support::{
     Value, http,
-    hub::{
-        Hub, {self},
-    },
+    hub::{self, Hub},
     items, json,
     local::{LOOPBACK, Rig},
-    manifests::{
-        blob_input, input, {self},
-    },
+    manifests::{self, blob_input, input},
     merged,
     process::{attempt, penstock},
     proxy::Proxy,

@@ -6,9 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     downstream::Downstream,
-    hub::{
-        Hub, order, {self},
-    },
+    hub::{self, Hub, order},
     json,
     local::{LOOPBACK, Rig},
     manifests::{azure, input},

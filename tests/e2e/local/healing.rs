@@ -7,14 +7,10 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     Value, free_port,
-    hub::{
-        Hub, order, {self},
-    },
+    hub::{self, Hub, order},
     json,
     local::{LOOPBACK, Rig},
-    manifests::{
-        azure, input, object, {self},
-    },
+    manifests::{self, azure, input, object},
     merged,
     process::Daemon,
     proxy::Proxy,

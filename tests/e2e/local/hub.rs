@@ -2,9 +2,7 @@
 
 use crate::support::{
     Value,
-    hub::{
-        Hub, {self},
-    },
+    hub::{self, Hub},
     json,
     local::{LOOPBACK, Rig},
     merged,

@@ -7,9 +7,7 @@ use tempfile::NamedTempFile;
 
 use crate::support::{
     entra::Entra,
-    hub::{
-        Hub, {self},
-    },
+    hub::{self, Hub},
     json,
     local::{LOOPBACK, Rig},
     process::{Daemon, attempt},

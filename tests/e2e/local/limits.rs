@@ -3,9 +3,7 @@
 use std::{process::Command, time::Duration};
 
 use crate::support::{
-    hub::{
-        Hub, order, {self},
-    },
+    hub::{self, Hub, order},
     json,
     local::{LOOPBACK, Rig},
     manifests::{azure, input},

@@ -4,9 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     Value,
-    hub::{
-        Hub, order, {self},
-    },
+    hub::{self, Hub, order},
     json,
     local::{LOOPBACK, Rig},
     manifests::input,

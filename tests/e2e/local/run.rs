@@ -7,9 +7,7 @@ use crate::support::{
     hub::{order, send},
     json,
     local::LOOPBACK,
-    manifests::{
-        code, list, package, {self},
-    },
+    manifests::{self, code, list, package},
     process::{Daemon, attempt, penstock},
 };
 

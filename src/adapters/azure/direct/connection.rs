@@ -13,13 +13,9 @@ use tokio::{
 use super::error::Error;
 use crate::adapters::{
     amqp::{
-        frame::{
-            Frame, malformed, symbol, {self},
-        },
+        frame::{self, Frame, malformed, symbol},
         frames::Frames,
-        wire::{
-            Route, Wire, {self},
-        },
+        wire::{self, Route, Wire},
     },
     azure::target::DEADLINE,
 };

@@ -6,12 +6,8 @@ use azure_core_amqp::{AmqpSymbol, error::AmqpErrorCondition};
 
 use crate::{
     adapters::{
-        amqp::frame::{
-            Frame, entry, field, number, text, {self},
-        },
-        azure::target::{
-            Target, {self},
-        },
+        amqp::frame::{self, Frame, entry, field, number, text},
+        azure::target::{self, Target},
     },
     api::{Problem, Reason},
 };

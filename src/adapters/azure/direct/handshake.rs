@@ -6,16 +6,12 @@ use serde_amqp::{Value, primitives};
 use super::{
     connection::Connection,
     error::{Error, Redirect},
-    receiving::{
-        CHANNEL, Receiving, WINDOW, {self},
-    },
+    receiving::{self, CHANNEL, Receiving, WINDOW},
 };
 use crate::{
     adapters::{
         amqp::{
-            frame::{
-                described, entry, malformed, number, symbol, text, {self},
-            },
+            frame::{self, described, entry, malformed, number, symbol, text},
             section, value,
             wire::{Carrier, Route},
         },

@@ -16,9 +16,7 @@ use std::sync::{
 use error::Error;
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 pub use handshake::Destination;
 use receiving::Receiving;

@@ -8,17 +8,13 @@ use std::sync::{
 use serde_amqp::Value;
 
 use super::{
-    connection::{
-        Connection, {self},
-    },
+    connection::{self, Connection},
     error::Error,
 };
 use crate::{
     adapters::amqp::{
         event,
-        frame::{
-            described, malformed, {self},
-        },
+        frame::{self, described, malformed},
         transfer::{Assembly, Transfer},
     },
     rules::event::Event,

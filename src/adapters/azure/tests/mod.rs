@@ -18,15 +18,11 @@ use tokio::{
 use super::{Hub, HubAccess};
 use crate::{
     adapters::amqp::{
-        frame::{
-            Frame, {self},
-        },
+        frame::{self, Frame},
         frames::Frames,
     },
     api::Problem,
-    devhub::{
-        Namespace, Settings, {self},
-    },
+    devhub::{self, Namespace, Settings},
     rules::{event::Event, input::hub::HubPosition, memory::Budget},
     worker::{
         memory::Memory,

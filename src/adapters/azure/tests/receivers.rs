@@ -8,9 +8,7 @@ use proptest::{
 use super::*;
 use crate::{
     adapters::amqp::{
-        samples::{
-            binary, nested, section, {self},
-        },
+        samples::{self, binary, nested, section},
         section::{DATA, VALUE},
         value,
     },

@@ -16,9 +16,7 @@ use crate::{
         delivery::Notes,
         event::{Event, Position},
         input::{
-            blob_position::{
-                BlobPosition, {self},
-            },
+            blob_position::{self, BlobPosition},
             hub::{Backlog, HubInfo},
         },
         stored::Source,

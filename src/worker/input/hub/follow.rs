@@ -7,9 +7,7 @@ use tracing::warn;
 
 use super::{
     checks::{Answer, Checks},
-    quiet::{
-        FIRST_CHECK, LONG_QUIET, QUIET, SKEW, {self},
-    },
+    quiet::{self, FIRST_CHECK, LONG_QUIET, QUIET, SKEW},
 };
 use crate::{
     api::{Problem, Reason},

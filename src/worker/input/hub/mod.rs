@@ -15,9 +15,7 @@ use crate::{
     rules::{
         delivery::Notes,
         event::{Event, Position},
-        input::hub::{
-            Backlog, HubInfo, HubPosition, {self},
-        },
+        input::hub::{self, Backlog, HubInfo, HubPosition},
         stored::Source,
     },
     worker::ports::{Found, Goal, HubClient, Input, Interruption, Outlet, Reading},

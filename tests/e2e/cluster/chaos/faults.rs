@@ -11,9 +11,7 @@ use crate::support::{
     gateway::{Gateway, Health},
     hub::{KEY, connection_string, signature},
     items, json,
-    manifests::{
-        azure, object, {self},
-    },
+    manifests::{self, azure, object},
     proxy::Proxy,
     text, until, until_eq,
 };
