@@ -11,6 +11,7 @@ use common::{
     Counter, RECEIVERS,
     distance::Distant,
     medians, order, peak_mib, receiving,
+    sink::Sink,
     support::{
         hub::{self, Load},
         json, manifests, merged,
@@ -93,14 +94,16 @@ fn compacted() {
 
 /// From the event before a run of those that lack their time field to the one after it.
 fn dead_letters() {
-    const LETTERS: usize = 5000;
+    const LETTERS: usize = 3000;
     let hub = common::hub(1, &[]);
     let timed = |n: usize| json!({"n": n, "at": jiff::Timestamp::now()});
     hub.send_to(0, [timed(0)].into_iter().chain((0..LETTERS + 256).map(order)).chain([timed(1)]));
-    let rates = medians(&[0, 20], |round_trip| {
+    let rates = medians(&[(false, 0), (false, 20), (true, 20)], |&(is_free, round_trip)| {
         let counter = Counter::start(Duration::ZERO);
         let mut rig = counter.rig(&hub);
-        let store = Distant::new(rig.store.address(), Duration::from_millis(*round_trip), false);
+        let sink = Sink::before(rig.store.address());
+        let near = if is_free { sink.address } else { rig.store.address() };
+        let store = Distant::new(near, Duration::from_millis(round_trip), false);
         rig.secret = manifests::azure(&hub.connection(), &rig.store.through(store.address));
         let _run = rig.run(json!({"eventTime": {"field": "/at", "lateArrivalTolerance": "1h"}}));
         counter.reaches(1);
@@ -108,7 +111,12 @@ fn dead_letters() {
         counter.reaches(2);
         [LETTERS as f64 / start.elapsed().as_secs_f64()]
     });
-    println!("dead letters a second\n{:>10}{:>10}\n{:10.0}{:10.0}", "near", "at 20 ms", rates[0][0], rates[1][0]);
+    println!("dead letters a second");
+    for (store, [rate]) in
+        ["Azurite, near", "Azurite at 20 ms", "a store that costs nothing, at 20 ms"].iter().zip(rates)
+    {
+        println!("{store:40}{rate:8.0}");
+    }
 }
 
 /// The hub and the handler have both cores either way.

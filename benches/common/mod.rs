@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
 pub mod distance;
+pub mod sink;
 #[path = "../../tests/e2e/support/mod.rs"]
 pub mod support;
 
@@ -159,7 +160,7 @@ impl Counter {
     pub fn reaches(&self, count: usize) -> usize {
         let start = Instant::now();
         while self.tally().count < count {
-            assert!(start.elapsed() < Duration::from_secs(300), "{} of {count} events came", self.tally().count);
+            assert!(start.elapsed() < Duration::from_secs(90), "{} of {count} events came", self.tally().count);
             std::thread::sleep(Duration::from_millis(2));
         }
         self.tally().count

@@ -59,7 +59,8 @@ fn calls_keep_within_the_limit_on_open_files() {
 #[test]
 fn a_compacted_hub_is_read_to_its_end() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:1", "--compact"]);
-    let event = |n: usize| json!({"n": n, "key": n / 2});
+    // More than the worker takes in at a time, so that the hub's answers come behind events.
+    let event = |n: usize| json!({"n": n, "key": n / 2, "padding": "x".repeat(4000)});
     hub::send(&hub.connection(), "orders", &["--key-field=/key"], (0..2000).map(event));
     let rig = Rig::new(&hub.connection());
     let _run = rig.run(json!({}));

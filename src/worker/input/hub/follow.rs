@@ -13,7 +13,11 @@ use crate::{
     api::{Problem, Reason},
     rules::{
         event::Event,
-        input::{hub, hub::HubPosition, prefetch},
+        input::{
+            hub,
+            hub::{HubPosition, PartitionInfo},
+            prefetch,
+        },
     },
     worker::{
         memory::Charge,
@@ -43,7 +47,8 @@ impl From<Problem> for End {
 pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Problem> {
     let (id, clock) = (reading.id.clone(), reading.clock.clone());
     let direct = std::mem::take(&mut reading.learned.needs_direct);
-    if reading.learned.renewed.take().is_none_or(|time| clock::instant() - time > RENEWAL) {
+    let is_renewal = reading.learned.renewed.take().is_some_and(|time| clock::instant() - time <= RENEWAL);
+    if !is_renewal || reading.learned.gaps.are_unchecked() {
         check_position(client, reading, outlet).await?;
     }
     let (start, prefetch) = (HubPosition::resuming(reading.start_at, &reading.position), prefetch_of(client, reading));
@@ -88,8 +93,15 @@ async fn check_position(client: &dyn HubClient, reading: &mut Reading, outlet: &
     }
     let partition = client.partition(&reading.id).await?;
     hub::check(&reading.position, &partition, reading.learned.hub_created)?;
+    check_gaps(reading, &partition)?;
     outlet.send_tail(hub::tail(reading.start_at, &reading.position, &partition), asked - SKEW).await;
     Ok(())
+}
+
+fn check_gaps(reading: &mut Reading, partition: &PartitionInfo) -> Result<(), Problem> {
+    let Some(missing) = reading.learned.gaps.check(partition.first) else { return Ok(()) };
+    warn!("events from {missing} on were taken for compacted, but some may have expired");
+    hub::check(&reading.position, partition, reading.learned.hub_created)
 }
 
 fn prefetch_of(client: &dyn HubClient, reading: &Reading) -> u32 {
@@ -153,21 +165,9 @@ impl Following<'_> {
         hub::check_first(position, &event)?;
         let expected = position.sequence + 1;
         if event.sequence > expected && !position.is_start() && !learned.gaps.pass(expected) {
-            return self.ask_about_gap(event, charge).await;
+            // On this connection the hub's answer would wait behind the events that follow.
+            return Err(End::Renewal);
         }
-        self.pass_on(event, charge).await
-    }
-
-    async fn ask_about_gap(&mut self, event: Box<Event>, charge: Charge) -> Result<(), End> {
-        // An earlier question may have been answered before the gap opened.
-        self.checks.answer().await.map(|answer| answer.partition).transpose()?;
-        let partition = self.client.partition(&self.reading.id).await?;
-        hub::check(&self.reading.position, &partition, self.reading.learned.hub_created)?;
-        self.reading.learned.gaps.was_compaction(partition.first);
-        self.pass_on(event, charge).await
-    }
-
-    async fn pass_on(&mut self, event: Box<Event>, charge: Charge) -> Result<(), End> {
         self.reading.learned.prefetch.note(charge.bytes());
         self.reading.pass(&event);
         self.outlet.send_event(event, charge).await;
@@ -212,10 +212,7 @@ impl Following<'_> {
             // The answer may only be waiting behind events, but then it would pass for the next one.
             Err(_) => return Err(End::Renewal),
         };
-        if let Some(missing) = self.reading.learned.gaps.check(partition.first) {
-            warn!("events from {missing} on were taken for compacted, but some may have expired");
-            hub::check(&self.reading.position, &partition, self.reading.learned.hub_created)?;
-        }
+        check_gaps(self.reading, &partition)?;
         if is_quiet && self.is_owed {
             return Err(Reason::HubUnreachable.because("the hub has events but sends none; reconnecting").into());
         }

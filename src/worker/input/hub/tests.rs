@@ -121,7 +121,12 @@ async fn follow(events: &[(Instant, i64)], first: i64) -> Result<(Vec<(Instant, 
         clock: Arc::new(System),
     };
     let mut came = Vec::new();
-    timeout(Duration::from_secs(600), follow::follow(&hub, &mut reading, &mut came)).await.unwrap_or(Ok(()))?;
+    let connect_again_and_again = async {
+        loop {
+            follow::follow(&hub, &mut reading, &mut came).await?;
+        }
+    };
+    timeout(Duration::from_secs(600), connect_again_and_again).await.unwrap_or(Ok::<(), Problem>(()))?;
     Ok((came, hub.questions.load(Ordering::Relaxed)))
 }
 
