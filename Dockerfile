@@ -9,9 +9,9 @@ WORKDIR /source
 COPY . .
 RUN target=$(rustc -vV | sed -n 's/^host: //p') && \
     RUSTFLAGS="-C target-feature=+crt-static" \
-      cargo build --release --locked --target "$target" --bin penstock --example shop && \
+      cargo build --profile image --locked --target "$target" --bin penstock --example shop && \
     mkdir /out && \
-    cp "target/$target/release/penstock" "target/$target/release/examples/shop" /etc/ssl/certs/ca-certificates.crt /out
+    cp "target/$target/image/penstock" "target/$target/image/examples/shop" /etc/ssl/certs/ca-certificates.crt /out
 
 FROM scratch AS compiled
 COPY --from=build /out /

@@ -37,4 +37,4 @@ generate:
 	@scripts/generate.sh
 
 images:
-	@scripts/images.sh release
+	@scripts/images.sh image

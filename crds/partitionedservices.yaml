@@ -224,7 +224,7 @@ spec:
                       rule: self >= 1 && self <= 10000
                   maxBufferedBytes:
                     default: 134217728
-                    description: The memory for events on their way to the handler, for each hub partition that a worker reads.
+                    description: The most of a worker's memory budget that one hub partition's events take on their way to the handler.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -559,6 +559,14 @@ spec:
                           x-kubernetes-validations:
                           - message: write the whole host name, such as shop.servicebus.windows.net
                             rule: self.matches('^[-A-Za-z0-9]+([.][-A-Za-z0-9]+)+$')
+                        receiver:
+                          description: "What receives the events: `Sdk`, the default, is Microsoft's client. `Direct` is Penstock's own link, which takes\nless CPU but has not been tried against Azure."
+                          enum:
+                          - Sdk
+                          - Direct
+                          - null
+                          nullable: true
+                          type: string
                         transport:
                           description: "`Amqp` on port 5671, or `AmqpWebSockets` on port 443. By default it is a connection string's `TransportType`, or\nelse `Amqp`."
                           enum:

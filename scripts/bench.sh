@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the benchmarks, with release builds.
+# Runs the benchmarks, with the program built as for its image.
 #
 #   bench.sh [peers] [receiving] [worker] [releases] [event_time] [operator] [circuit] [failover]      by default all
 #
@@ -11,7 +11,7 @@ source "$(dirname "$0")/env.sh"
 source scripts/stage.sh
 use_rust
 
-# Each is built as its image's program is.
+# Each release, and this tree with and without link-time optimisation.
 build_programs() {
   local release
   export PENSTOCK_BENCH_PROGRAMS=
@@ -21,8 +21,11 @@ build_programs() {
   done
   build_binaries release
   cp "$BIN/penstock" "$STAGE/penstock"
-  PENSTOCK_BENCH_PROGRAMS+="this tree=$STAGE/penstock"
+  PENSTOCK_BENCH_PROGRAMS+="no LTO=$STAGE/penstock,this tree=$PENSTOCK_TEST_PROGRAM"
 }
+
+build_binaries image
+export PENSTOCK_TEST_PROGRAM=$BIN/penstock
 
 (($#)) || set -- peers receiving worker releases event_time operator circuit failover
 for part in "$@"; do
@@ -32,7 +35,7 @@ for part in "$@"; do
   [[ $part != releases ]] || build_programs
   case $part in
     circuit | failover)
-      start_cluster release
+      start_cluster image
       install_chart
       ;;
     *)

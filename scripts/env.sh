@@ -23,7 +23,7 @@ use_rust() {
   fi
 }
 
-# build_binaries debug|release: builds penstock and the example, and sets BIN to their folder.
+# build_binaries debug|release|image: builds penstock and the example, and sets BIN to their folder.
 build_binaries() {
   use_rust
   export BIN=$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/$1

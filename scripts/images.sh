@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Builds localhost/penstock and localhost/penstock-shop with buildah, as archives in $PENSTOCK_CACHE/images.
 #
-#   images.sh [debug|release] [COMMIT]      a commit is built in place of the working tree, and is the tag
+#   images.sh [debug|release|image] [COMMIT]      a commit is built in place of the working tree, and is the tag
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 has buildah || die "buildah is needed; with Docker, run: docker build -t localhost/penstock:$VERSION ."
-if (($# > 1)); then build_release "$2" "$1"; else build_binaries "${1:-release}"; fi
+if (($# > 1)); then build_release "$2" "$1"; else build_binaries "${1:-image}"; fi
 tag=${2:-$VERSION}
 
 out=$PENSTOCK_CACHE/images

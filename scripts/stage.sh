@@ -91,7 +91,7 @@ cluster_tools() {
   scripts/tools.sh clients cluster azurite
 }
 
-# start_cluster debug|release: three nodes that have the images, with Azurite beside them.
+# start_cluster debug|release|image: three nodes that have the images, with Azurite beside them.
 start_cluster() {
   cluster_tools
   scripts/images.sh "$1"

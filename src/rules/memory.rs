@@ -8,8 +8,8 @@ const MIB: u64 = 1 << 20;
 const WITHOUT_LIMIT: u64 = 2048 * MIB;
 /// What the program takes before it has an event.
 const PROGRAM: u64 = 32 * MIB;
-/// Of events between a link and the pipeline. More would not be faster.
-const ARRIVING: u64 = MIB;
+/// Of events between a link and the pipeline. More would leave the processor's cache, and be slower.
+const ARRIVING: u64 = MIB / 4;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,11 @@ impl Budget {
     /// No larger event can be taken.
     pub fn to_lend(self) -> u64 {
         self.0 / 2
+    }
+
+    /// Beyond what is lent, for one hub partition at a time whose suspects need later events. The limit has room for it.
+    pub fn overdraft(self) -> u64 {
+        self.0 / 8
     }
 
     pub fn for_copies(self) -> u64 {

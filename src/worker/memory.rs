@@ -6,7 +6,7 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -32,12 +32,14 @@ pub struct Memory {
     repaid: Notify,
     /// Held by the account that has waited longest for a first loan. Meanwhile no other gets a large one.
     turn: tokio::sync::Mutex<()>,
+    /// One account has the overdraft.
+    is_overdrawn: AtomicBool,
 }
 
 impl Memory {
     pub fn new(budget: Budget) -> Arc<Self> {
-        let (partitions, lent, repaid, turn) = Default::default();
-        Arc::new(Self { budget, partitions, lent, repaid, turn })
+        let (partitions, lent, repaid, turn, is_overdrawn) = Default::default();
+        Arc::new(Self { budget, partitions, lent, repaid, turn, is_overdrawn })
     }
 
     pub fn share_among(&self, partitions: usize) {
@@ -60,6 +62,9 @@ struct Balance {
     in_pipeline: u64,
     borrowed: u64,
     wait: Option<Wait>,
+    /// It can repay nothing until later events have judged those. So it borrows out of turn, and may have the overdraft.
+    has_suspects: bool,
+    has_overdraft: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -111,13 +116,13 @@ impl Account {
         }
     }
 
-    /// Returns whether the account has no large loan.
+    /// Returns whether the account has neither a large loan nor suspects.
     fn note(&self, wait: Wait) -> bool {
         let mut balance = self.balance.lock();
         if !matches!((balance.wait, wait), (Some(Wait::Loan { .. }), Wait::Loan { .. })) {
             balance.wait = Some(wait);
         }
-        balance.borrowed <= SMALL
+        balance.borrowed <= SMALL && !balance.has_suspects
     }
 
     fn take(self: &Arc<Self>, bytes: u64, has_turn: bool) -> Result<Charge, Wait> {
@@ -131,8 +136,13 @@ impl Account {
         let loan = (balance.arriving + balance.in_pipeline + bytes).saturating_sub(share.own() + balance.borrowed);
         if loan > 0 {
             let mut lent = memory.lent.lock();
-            let may_borrow = bytes <= SMALL || has_turn || memory.turn.try_lock().is_ok();
-            if !may_borrow || *lent + loan > memory.budget.to_lend() {
+            let may_borrow = bytes <= SMALL || has_turn || balance.has_suspects || memory.turn.try_lock().is_ok();
+            let excess = (*lent + loan).saturating_sub(memory.budget.to_lend());
+            let needs_overdraft = (1..=memory.budget.overdraft()).contains(&excess);
+            if needs_overdraft && balance.has_suspects && !memory.is_overdrawn.swap(true, Ordering::Relaxed) {
+                balance.has_overdraft = true;
+            }
+            if !may_borrow || excess > 0 && !(needs_overdraft && balance.has_overdraft) {
                 return Err(Wait::Loan { since: clock::instant() });
             }
             *lent += loan;
@@ -142,8 +152,14 @@ impl Account {
     }
 
     /// What the pipeline holds of this hub partition.
-    pub fn set_in_pipeline(&self, bytes: u64) {
-        self.change(|balance| balance.in_pipeline = bytes);
+    pub fn set_in_pipeline(&self, bytes: u64, has_suspects: bool) {
+        self.change(|balance| {
+            (balance.in_pipeline, balance.has_suspects) = (bytes, has_suspects);
+            if !has_suspects && std::mem::take(&mut balance.has_overdraft) {
+                self.memory.is_overdrawn.store(false, Ordering::Relaxed);
+                self.memory.repaid.notify_waiters();
+            }
+        });
     }
 
     fn change(&self, change: impl FnOnce(&mut Balance)) {
@@ -190,7 +206,7 @@ impl Account {
 
 impl Drop for Account {
     fn drop(&mut self) {
-        self.set_in_pipeline(0);
+        self.set_in_pipeline(0, false);
     }
 }
 
@@ -268,6 +284,25 @@ mod tests {
         drop(charge);
         drop(late.await);
         assert_eq!(*small.memory.lent.lock(), 0);
+    }
+
+    #[tokio::test]
+    async fn suspects_get_the_events_that_judge_them_whoever_waits() {
+        let [poisoned, waiting, ..] = accounts();
+        poisoned.set_in_pipeline(12 << 20, true);
+        let mut large = waiting.charge(12 * MIB).boxed();
+        assert!(poll!(&mut large).is_pending());
+        assert!(poisoned.try_charge(MIB).is_some());
+    }
+
+    #[tokio::test]
+    async fn when_suspects_have_all_the_memory_one_partition_at_a_time_gets_more() {
+        let all = accounts();
+        all.iter().for_each(|account| account.set_in_pipeline(6 << 20, true));
+        let may_take_more = || all.each_ref().map(|account| account.try_charge(3 * MIB).is_some());
+        assert_eq!(may_take_more(), [true, false, false, false]);
+        all[0].set_in_pipeline(6 << 20, false);
+        assert_eq!(may_take_more(), [false, true, false, false]);
     }
 
     #[tokio::test]

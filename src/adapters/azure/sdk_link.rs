@@ -11,6 +11,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
+use tokio_util::sync::DropGuard;
 
 use super::{
     message,
@@ -30,6 +31,8 @@ pub struct SdkLink {
     receiver: EventReceiver,
     passage: Arc<Passage>,
     target: Target,
+    /// Lets the relay pass over the events that are on their way, to the hub's farewell.
+    wanted: DropGuard,
 }
 
 impl SdkLink {
@@ -53,12 +56,13 @@ impl SdkLink {
             receive_timeout: None,
         };
         let receiver = target.call(client.open_receiver_on_partition(attach.id.to_owned(), Some(options))).await?;
-        Ok(Self { receiver, passage: relay.open(attach.account), target: target.clone() })
+        let passage = relay.open(attach.account);
+        Ok(Self { receiver, wanted: passage.closed.clone().drop_guard(), passage, target: target.clone() })
     }
 
     /// Otherwise the client would hand the same link to the next caller.
     pub async fn close(self) {
-        self.passage.closed.cancel();
+        drop(self.wanted);
         let _ = self.receiver.close().await;
     }
 }

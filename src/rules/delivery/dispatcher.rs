@@ -65,6 +65,12 @@ struct Probe {
     resumes: Option<Instant>,
 }
 
+pub struct Holdings {
+    pub bytes: u64,
+    /// Some of them are kept until later events have been tried.
+    pub has_suspects: bool,
+}
+
 impl Dispatcher {
     /// Resumes from a checkpoint. A probe sends one event at a time, and stops once a round has failed or `probe`
     /// events have been rejected.
@@ -109,8 +115,9 @@ impl Dispatcher {
     }
 
     /// What its events take, apart from those that are held for event time.
-    pub fn bytes(&self) -> u64 {
-        self.lanes.census(&self.rules).memory() + self.condemned.bytes as u64
+    pub fn holdings(&self) -> Holdings {
+        let census = self.lanes.census(&self.rules);
+        Holdings { bytes: census.memory() + self.condemned.bytes as u64, has_suspects: census.has_suspects() }
     }
 
     /// Every event that arrived before `as_of` has a sequence number up to `tail`.

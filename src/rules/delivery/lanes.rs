@@ -51,6 +51,10 @@ pub struct Census {
 }
 
 impl Census {
+    pub fn has_suspects(&self) -> bool {
+        self.tried.events + self.isolated.events > 0
+    }
+
     pub fn events(&self) -> usize {
         self.flowing.events + self.tried.events + self.isolated.events
     }
@@ -109,12 +113,12 @@ impl Lanes {
 
     /// Whether they would take another event.
     pub fn have_room(&self, census: &Census, rules: &Delivery) -> bool {
-        let Census { flowing, tried, isolated, .. } = *census;
+        let flowing = census.flowing;
         let (budget, per_lane) = (rules.max_buffered_bytes, (2 * rules.max_batch_size.unsigned_abs() as usize).max(32));
         if flowing.events >= self.shared * per_lane || flowing.events > 1 && flowing.bytes >= read_ahead(rules) {
             return false;
         }
-        if tried.events + isolated.events == 0 {
+        if !census.has_suspects() {
             return true;
         }
         if census.memory() >= budget / 4 {

@@ -117,8 +117,9 @@ impl<'a> Read<'a> {
 
     /// Tells the accounts what the dispatcher holds, and the dispatcher what it may.
     pub fn settle_accounts(&self, dispatcher: &mut Dispatcher) {
-        let bytes = dispatcher.bytes() / self.accounts.len() as u64;
-        self.accounts.iter().for_each(|account| account.set_in_pipeline(bytes));
+        let held = dispatcher.holdings();
+        let bytes = held.bytes / self.accounts.len() as u64;
+        self.accounts.iter().for_each(|account| account.set_in_pipeline(bytes, held.has_suspects));
         dispatcher.keep_within(self.context.memory.share());
     }
 

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use super::{Value, setting, until};
 
 pub fn penstock() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_penstock"))
+    Command::new(std::env::var("PENSTOCK_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_penstock").to_owned()))
 }
 
 /// A script of `tests/peers`.

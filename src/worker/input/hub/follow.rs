@@ -1,6 +1,9 @@
 //! Following a hub partition on one link, and noticing when that has gone silent or has skipped events.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::Pin,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt};
 use tracing::warn;
@@ -29,11 +32,17 @@ use crate::{
 const RENEWAL: Duration = Duration::from_secs(30);
 /// How many events that are already there are taken between looks at the clock and the checks.
 const RUN: usize = 64;
+/// How often gaps are looked into while events flow. The answer may come too late, which costs a new connection.
+const GAP_CHECK: Duration = Duration::from_secs(300);
+/// No question is asked while the link is being attached, because its answer would come behind the first events.
+const ROUND_TRIPS_TO_ATTACH: u32 = 12;
 
 /// Why a link is given up.
 enum End {
     /// Nothing is wrong, but a new connection is due.
     Renewal,
+    /// A check has failed, perhaps with nothing wrong. A new connection begins with a question, and shows which.
+    Doubt,
     Problem(Problem),
 }
 
@@ -63,9 +72,10 @@ pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut 
         outlet,
         checks,
         prefetch,
-        patience: FIRST_CHECK,
+        patience: if is_renewal { QUIET } else { FIRST_CHECK },
         progress: 0,
         asked: (clock::instant(), None),
+        has_had_events: false,
         is_flowing: false,
         is_owed: false,
     };
@@ -80,6 +90,7 @@ pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut 
             reading.learned.needs_direct = true;
         }
         End::Problem(problem) => return Err(problem),
+        End::Doubt => return Ok(()),
         End::Renewal => {}
     }
     reading.learned.renewed = Some(clock::instant());
@@ -123,6 +134,7 @@ struct Following<'a> {
     progress: u64,
     /// When the last question was left, and the link's progress by then if it was for being quiet.
     asked: (Instant, Option<u64>),
+    has_had_events: bool,
     is_flowing: bool,
     /// The hub's figures show events that have not come.
     is_owed: bool,
@@ -130,7 +142,9 @@ struct Following<'a> {
 
 impl Following<'_> {
     async fn run(&mut self) -> Result<std::convert::Infallible, End> {
-        let mut events = self.link.events();
+        let mut events = self.link.events().peekable();
+        let attaching = (self.client.round_trip() * ROUND_TRIPS_TO_ATTACH).min(QUIET);
+        let _ = tokio::time::timeout(attaching, Pin::new(&mut events).peek()).await;
         loop {
             let patience = self.patience.min(self.client.time_left());
             let is_eager = !self.is_owed && !self.checks.is_asking;
@@ -182,8 +196,8 @@ impl Following<'_> {
 
     fn after_events(&mut self) {
         (self.patience, self.is_owed, self.progress) = (QUIET, false, self.link.progress());
-        self.asked.1 = None;
-        if self.reading.learned.gaps.are_unchecked() && clock::instant() - self.asked.0 >= QUIET {
+        (self.asked.1, self.has_had_events) = (None, true);
+        if self.reading.learned.gaps.are_unchecked() && clock::instant() - self.asked.0 >= GAP_CHECK {
             self.asked.0 = clock::instant();
             self.checks.ask();
         }
@@ -208,9 +222,11 @@ impl Following<'_> {
         let is_quiet = self.asked.1 == Some(self.link.progress());
         let partition = match partition {
             Ok(partition) => partition,
+            // The hub closes a connection that has had no question for a time, as that of a direct link may have.
+            Err(_) if self.has_had_events && clock::instant() - self.asked.0 < QUIET => return Err(End::Doubt),
             Err(problem) if is_quiet => return Err(problem.into()),
             // The answer may only be waiting behind events, but then it would pass for the next one.
-            Err(_) => return Err(End::Renewal),
+            Err(_) => return Err(End::Doubt),
         };
         check_gaps(self.reading, &partition)?;
         if is_quiet && self.is_owed {
