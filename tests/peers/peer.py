@@ -43,7 +43,7 @@ def odd():
         "map": {"a": {"b": "c" * 300}},
         "array": {"TYPE": "ARRAY", "VALUE": [1, 2]},
         "id": UUID(int=1),
-        "long": -(2**40),
+        "long": {"TYPE": "LONG", "VALUE": -(2**40)},
     }
     bodies = {
         "empty": {"data_body": b""},

@@ -75,7 +75,7 @@ fn good_events_pass_dead_letters_that_wait_for_the_store_and_the_checkpoint_does
     let proxy = Proxy::to(rig.store.address());
     rig.secret = azure(&hub.connection(), &rig.store.through(proxy.address));
     let mut run = rig.run(json!({"eventTime": {"field": "/at", "lateArrivalTolerance": "1m"}}));
-    let event = |n: usize| json!({"n": n, "at": (n % 100 == 0).then(jiff::Timestamp::now)});
+    let event = |n: usize| json!({"n": n, "at": n.is_multiple_of(100).then(jiff::Timestamp::now)});
     hub.send_to(0, [event(0)]);
     rig.store.passes(1);
 

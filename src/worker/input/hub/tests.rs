@@ -44,7 +44,7 @@ impl HubClient for SlowHub {
     }
 
     async fn info(&self) -> Result<HubInfo, Problem> {
-        unreachable!("the reader is at the start")
+        Ok(HubInfo { partitions: Vec::new(), created: None })
     }
 
     async fn partition(&self, _: &str) -> Result<PartitionInfo, Problem> {
