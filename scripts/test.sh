@@ -12,6 +12,7 @@ source scripts/stage.sh
 use_rust
 open_stage
 skipped=
+simulation=
 
 test_lint() {
   scripts/tools.sh lint clients monitoring
@@ -29,7 +30,12 @@ test_lint() {
   scripts/generate.sh --check
 }
 
-test_unit() { cargo test --locked; }
+# The simulation takes minutes and no real time matters to it, so it has what the later parts leave of the cores.
+test_unit() {
+  cargo test --locked -- --skip simulation::
+  in_background simulation nice -n 19 cargo test --locked --bin penstock simulation::
+  simulation=$!
+}
 
 # A little optimisation takes minutes to compile, which only a long run earns back.
 test_simulate() {
@@ -76,6 +82,12 @@ for part in "$@"; do
   step "$part"
   "test_$part"
 done
+
+if [[ -n $simulation ]]; then
+  step "the simulation, which began with unit"
+  wait "$simulation" || die "$(<"$STAGE/simulation.log")"
+  grep '^test result' "$STAGE/simulation.log"
+fi
 
 if [[ -n $skipped ]]; then
   printf '\n%s\n' "********************************************************************************" >&2
