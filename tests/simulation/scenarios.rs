@@ -8,7 +8,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     downstream::{Downstream, Nature, Symptom},
     run::{Run, simulate},
-    scenario::{DAY, HOUR, MINUTE, Planned, SECOND, Scenario, Upset},
+    scenario::{Condition, DAY, HOUR, MINUTE, Planned, SECOND, Scenario, Upset},
 };
 use crate::{
     api::{CircuitAction, CircuitSpec, Delivery, OnFailure},
@@ -297,4 +297,12 @@ proptest! {
         scenario.events.iter_mut().flatten().for_each(|event| event.nature = Nature::Good);
         prop_assert!(run(&scenario, HOUR, "a property").partitions.iter().all(|partition| partition.dead.is_empty()));
     }
+}
+
+#[test]
+fn handovers_repeat_nothing_while_the_store_loses_half_its_replies() {
+    let mut scenario = plain(vec![stream(600, 2 * SECOND, |_| Nature::Good); 8], json!({}));
+    scenario.upsets = (1..40).map(|n| (n * 30 * SECOND, Upset::Handover(n as usize))).collect();
+    scenario.upsets.push((10 * SECOND, Upset::Condition { what: Condition::LostReplies, lasts: 20 * MINUTE }));
+    assert!(run(&scenario, HOUR, "lost replies").faults > 20);
 }

@@ -93,6 +93,10 @@ impl<'a> Checkpoints<'a> {
         schedule.last_change = now;
     }
 
+    pub fn hurry(&mut self, now: Instant) {
+        self.schedules.iter_mut().for_each(|schedule| schedule.tries.hurry(now));
+    }
+
     /// Starts the writes that are due, or with `at_once` all that have something new.
     pub fn start(&mut self, dispatcher: &Dispatcher, at_once: bool, now: Instant) {
         let context = self.context;

@@ -45,6 +45,10 @@ impl<'a> DeadLetters<'a> {
         self.writes.is_empty()
     }
 
+    pub fn hurry(&mut self, now: Instant) {
+        self.tries.hurry(now);
+    }
+
     pub fn start(&mut self, dispatcher: &Dispatcher, now: Instant) {
         let at_once = if self.tries.problem.is_some() { usize::from(self.tries.may_try(now)) } else { AT_ONCE };
         for condemned in dispatcher.dead_letters() {

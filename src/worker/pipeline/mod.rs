@@ -74,7 +74,10 @@ impl<'a> Pipeline<'a> {
             let stopping = self.context.stop.is_cancelled() || drained;
             let calls_are_over = stopping && self.deliver.is_idle();
 
-            if !stopping {
+            if stopping {
+                self.dead_letters.hurry(now);
+                self.checkpoints.hurry(now);
+            } else {
                 self.deliver.start(&mut self.dispatcher, now);
             }
             self.dead_letters.start(&self.dispatcher, now);

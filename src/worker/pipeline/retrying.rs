@@ -1,12 +1,14 @@
 //! A write that is tried until it works.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::{
     api::Problem,
     rules::retry::{Backoff, Retries},
     worker::ports::Clock,
 };
+
+const HURRIED: Duration = Duration::from_millis(250);
 
 pub struct Retrying {
     /// What came of the last try.
@@ -22,6 +24,11 @@ impl Retrying {
 
     pub fn may_try(&self, now: Instant) -> bool {
         self.not_before.is_none_or(|time| now >= time)
+    }
+
+    /// A reader that stops has little time, and what it does not store comes again.
+    pub fn hurry(&mut self, now: Instant) {
+        self.not_before = self.not_before.map(|time| time.min(now + HURRIED));
     }
 
     pub fn succeeded(&mut self) {
