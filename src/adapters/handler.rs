@@ -12,6 +12,7 @@ use hyper_util::{
 };
 use jiff::Timestamp;
 use serde_json::Value;
+use thread_local::ThreadLocal;
 use tokio::time::{Instant, timeout_at};
 
 use super::{protocol, protocol::Answer, sockets};
@@ -30,7 +31,8 @@ const HEARD_OUT: usize = 64 << 20;
 const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 
 pub struct HttpHandler {
-    client: Client<HttpConnector, Full<Bytes>>,
+    /// A connection is served by the thread that made it. Used from another, it costs two wakings for each call.
+    clients: ThreadLocal<Client<HttpConnector, Full<Bytes>>>,
     endpoint: Endpoint,
 }
 
@@ -56,7 +58,7 @@ impl Handler for HttpHandler {
         let check = self.endpoint.health.as_ref()?;
         let request = Request::get(format!("http://127.0.0.1:{}{}", check.port, check.path));
         let request = check.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let answer = tokio::time::timeout(timeout, self.client.request(request.body(Full::default()).ok()?));
+        let answer = tokio::time::timeout(timeout, self.client().request(request.body(Full::default()).ok()?));
         Some(answer.await.ok()?.ok()?.status().as_u16())
     }
 
@@ -71,11 +73,16 @@ impl Handler for HttpHandler {
 
 impl HttpHandler {
     pub fn new(endpoint: &Endpoint) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let mut builder = Client::builder(TokioExecutor::new());
-        let client = builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector);
-        Self { client, endpoint: endpoint.clone() }
+        Self { clients: ThreadLocal::new(), endpoint: endpoint.clone() }
+    }
+
+    fn client(&self) -> &Client<HttpConnector, Full<Bytes>> {
+        self.clients.get_or(|| {
+            let mut connector = HttpConnector::new();
+            connector.set_nodelay(true);
+            let mut builder = Client::builder(TokioExecutor::new());
+            builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector)
+        })
     }
 
     /// Fails with the outcome of a call that has no whole answer.
@@ -93,7 +100,7 @@ impl HttpHandler {
             });
         }
         let Ok(request) = request.body(Full::from(body)) else { return Err(Outcome::NotListening) };
-        let (head, body) = match timeout_at(deadline, self.client.request(request)).await {
+        let (head, body) = match timeout_at(deadline, self.client().request(request)).await {
             Ok(Ok(response)) => response.into_parts(),
             Ok(Err(cause)) if cause.is_connect() => {
                 let wait = |shortage: &str| Outcome::Busy(error(shortage.to_owned()), None);

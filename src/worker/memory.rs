@@ -163,9 +163,9 @@ impl Account {
     }
 
     fn change(&self, change: impl FnOnce(&mut Balance)) {
-        let (memory, mut balance) = (&self.memory, self.balance.lock());
+        let (memory, share, mut balance) = (&self.memory, self.memory.share(), self.balance.lock());
         change(&mut balance);
-        let needed = (balance.arriving + balance.in_pipeline).saturating_sub(memory.share().own());
+        let needed = (balance.arriving + balance.in_pipeline).saturating_sub(share.own());
         let borrowed = std::mem::replace(&mut balance.borrowed, needed);
         if needed != borrowed {
             let mut lent = memory.lent.lock();
@@ -174,7 +174,13 @@ impl Account {
         if needed < borrowed {
             memory.repaid.notify_waiters();
         }
-        if balance.wait.is_some() {
+        let wakes = match balance.wait {
+            None => false,
+            // A link that is woken for each event's room makes a read and a write for each.
+            Some(Wait::Pipeline) => balance.arriving <= share.arriving() / 2,
+            Some(Wait::Loan { .. } | Wait::Never(_)) => true,
+        };
+        if wakes {
             self.freed.notify_waiters();
         }
     }
@@ -313,6 +319,18 @@ mod tests {
         assert_eq!(account.stall(clock::instant() + PATIENCE), None);
         first.keep();
         assert!(poll!(&mut second).is_ready());
+    }
+
+    #[tokio::test]
+    async fn a_link_that_has_filled_its_room_goes_on_when_half_is_free() {
+        let [account, ..] = accounts();
+        let mut arrived: Vec<_> = std::iter::from_fn(|| account.try_charge(1024)).collect();
+        let (half, mut next) = (arrived.len() / 2, account.charge(1024).boxed());
+        assert!(poll!(&mut next).is_pending());
+        arrived.truncate(half + 1);
+        assert!(poll!(&mut next).is_pending());
+        arrived.pop();
+        assert!(poll!(&mut next).is_ready());
     }
 
     #[tokio::test]
