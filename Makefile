@@ -1,5 +1,5 @@
 # The scripts install what they need below ~/.cache/penstock, where builds are kept too.
-.PHONY: demo down test test-install test-upgrade simulate bench chaos fuzz generate images
+.PHONY: demo down test test-long test-install test-upgrade simulate bench chaos fuzz generate images
 
 # KEEP=1 leaves it running.
 demo:
@@ -12,6 +12,10 @@ down:
 # ONLY="lint unit local cluster" chooses parts.
 test:
 	@scripts/test.sh $(ONLY)
+
+# The cluster tests that take too long for every change.
+test-long:
+	@scripts/test.sh long
 
 test-install:
 	@scripts/test-install.sh

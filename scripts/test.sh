@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the checks and the tests, installing what they need.
 #
-#   test.sh [lint] [unit] [local] [cluster] [fuzz] [simulate]      by default the first four
+#   test.sh [lint] [unit] [local] [cluster] [long] [fuzz] [simulate]      by default the first four
 #
 # FILTER narrows the end-to-end tests by name.
 set -euo pipefail
@@ -73,8 +73,10 @@ test_cluster() {
   start_cluster debug
   install_chart --set workloadIdentity.enabled=true --set-file "trustedCertificates=$PENSTOCK_TEST_TLS/ca.pem"
   kubectl apply --dry-run=server -f crds -f deploy/penstock.yaml >/dev/null 2>"$STAGE/apply.log" || die "$(<"$STAGE/apply.log")"
-  PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE end_to_end "cluster::${FILTER:-}"
+  PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE end_to_end "cluster::${FILTER:-}" "$@"
 }
+
+test_long() { test_cluster --ignored --skip chaos; }
 
 (($#)) || set -- lint unit local cluster
 for part in "$@"; do

@@ -38,6 +38,8 @@ monitoring:
   # These two need the Prometheus Operator.
   podMonitors: false
   rules: false
+  # Where your people read docs/runbook.md. Each alert links to its section.
+  runbookUrl: docs/runbook.md
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
   # Added to all three, for the selectors of your Prometheus.

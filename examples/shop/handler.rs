@@ -1,6 +1,6 @@
 //! A handler. It answers 2xx only when the downstream has the events, and passes on its errors.
 //!
-//! An event whose data has `"crash": true` kills it.
+//! An event whose data has `"crash": true` kills it, and any event does if `$CRASH` is set.
 
 use std::{collections::BTreeMap, env, sync::Arc};
 
@@ -47,7 +47,8 @@ async fn health(State(downstream): State<Arc<Downstream>>) -> StatusCode {
 
 async fn pass_on(State(downstream): State<Arc<Downstream>>, uri: Uri, body: Bytes) -> Response {
     let events: Vec<Value> = serde_json::from_slice(&body).unwrap_or_default();
-    if events.iter().any(|event| event["data"]["crash"] == true) {
+    if events.iter().any(|event| event["data"]["crash"] == true || env::var_os("CRASH").is_some()) {
+        eprintln!("crashing, as told");
         std::process::exit(1);
     }
     let request = Request::post(format!("{}{}", downstream.url, uri.path()))

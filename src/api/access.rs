@@ -4,6 +4,8 @@ use kube::{KubeSchema, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Span;
+
 /// What Microsoft Entra expects a ServiceAccount's token to be meant for.
 pub const FEDERATION_AUDIENCE: &str = "api://AzureADTokenExchange";
 
@@ -102,6 +104,10 @@ pub struct EventHub {
     /// less CPU but has not been tried against Azure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receiver: Option<Receiver>,
+    /// How long the hub keeps events, which it does not tell its readers. With this, status says when unread ones expire.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Span::between("1h", "3650d"))]
+    pub retention: Option<Span>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivationMode, ActivationStatus, CodePackage, Delivery, Endpoint, Grant, Partition, Processing, Replay, Report,
-    ServiceReport,
+    ActivationMode, ActivationStatus, CodePackage, Delivery, Endpoint, Grant, Partition, Processing, ReaderReport,
+    Referred, Replay, Report, ServiceReport, any_object, is_default,
 };
 
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub struct ActivationSpec {
     /// The worker has a volume for held events. Only event time needs one, and it makes `kubectl drain` ask for a flag.
     #[serde(default)]
     pub spills: bool,
+    /// It is a pod of a trial, beyond those that the services ask for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub beside: bool,
     /// The node that the pod must run on.
     pub pinned_to: Option<String>,
     /// The node that the pod was scheduled to.
@@ -88,7 +91,7 @@ impl ActivationSpec {
     }
 }
 
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostedService {
     pub name: String,
@@ -102,6 +105,15 @@ pub struct HostedService {
     /// Dead letters to hand to the handler again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replays: Vec<Replay>,
+    /// The revision has yet to prove itself: an event that it fails is given back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_trial: bool,
+    /// Events that a revision on trial has given back, and on which this one is to report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub referred: Vec<Referred>,
+    /// The service's restart annotation when it came to this pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
 }
 
 impl HostedService {
@@ -142,11 +154,19 @@ impl Activation {
         self.report().map(|report| report.observed_generation) >= self.metadata.generation
     }
 
+    /// The readers whose grants still stand.
+    pub fn readers<'a>(&'a self, service: &str) -> impl Iterator<Item = &'a ReaderReport> + use<'a> {
+        let (hosted, report) = (self.spec.service(service), self.report_on(service));
+        let is_granted =
+            move |reader: &&ReaderReport| hosted.is_some_and(|it| it.grants().any(|grant| *grant == reader.grant));
+        report.into_iter().flat_map(|report| &report.readers).filter(is_granted)
+    }
+
+    pub fn has_given_back(&self) -> bool {
+        self.spec.services.iter().any(|service| self.readers(&service.name).any(|reader| reader.given_back.is_some()))
+    }
+
     pub fn report_on(&self, service: &str) -> Option<&ServiceReport> {
         self.report()?.services.iter().find(|report| report.name == service)
     }
-}
-
-fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

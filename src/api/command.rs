@@ -9,7 +9,7 @@ use super::{HubPartition, InputStatus, StartAt, is_default};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "penstock.dev", version = "v1alpha1", kind = "Command", namespaced, status = "CommandStatus")]
-#[kube(doc = "A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once. \
+#[kube(doc = "A request of `penstock dead-letters`, `peek`, `skip` or `rewind`. It is carried out once. \
     A `Replay`, `Purge`, `Skip` or `Rewind` without `generateName` then stays, so that it can be kept in Git; \
     any other is deleted after 5 minutes.")]
 #[kube(printcolumn(name = "Service", type_ = "string", json_path = ".spec.service"))]
@@ -23,15 +23,16 @@ pub struct CommandSpec {
     pub action: Action,
     /// The name of one of its inputs.
     pub input: String,
-    /// Optional for `List`, `Heads` and `Rewind`.
+    /// Optional for `List`, `Summary`, `Heads` and `Rewind`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[-A-Za-z0-9_]+$"))]
     pub hub_partition: Option<String>,
-    /// For `Show`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`.
+    /// For `Show`, `Export`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200), inner(length(max = 40), pattern(r"^[0-9]+-[0-9]+$")))]
     pub letters: Vec<String>,
     /// For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read.
+    /// For `Peek`: the event to show, by default the one that is next for the handler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence_number: Option<i64>,
     /// For `Skip`: the workers dead-letter that event and each one after it that fails, until one succeeds.
@@ -43,9 +44,37 @@ pub struct CommandSpec {
     /// For `Rewind`: only say what would be done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
-    /// For `List` and `Show`: the `next` of the previous answer.
+    /// For `List` and `Summary`: which dead letters.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub select: Selector,
+    /// For `Peek`: a consumer group that nobody reads. By default it is the service's own, and then `$Default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consumer_group: Option<String>,
+    /// For `Peek`: take the hub partition from its reader for a moment, at a checkpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pause: bool,
+    /// For `List`, `Summary`, `Show` and `Peek`: the `next` of the previous answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selector {
+    /// Dead-lettered at this time or later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// Dead-lettered at this time or earlier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    /// Such as `Rejected`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// Text within the last error, as it is or as a summary gives it. Case does not matter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The event's key, as the input's `key` says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +87,15 @@ pub enum Action {
     Heads,
     Skip,
     Rewind,
+    Summary,
+    Export,
+    Peek,
+}
+
+impl Action {
+    pub fn changes_something(self) -> bool {
+        matches!(self, Self::Replay | Self::Purge | Self::Skip | Self::Rewind)
+    }
 }
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,19 +106,28 @@ pub struct CommandStatus {
     /// Why it was not carried out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// For `Skip` and `Rewind`: no worker reads the hub partitions, and the operator may with this epoch.
+    /// For `Skip`, `Rewind` and a `Peek` that pauses: no worker reads the hub partitions, and the operator may with this epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epoch: Option<i64>,
     /// For `List`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub letters: Vec<LetterSummary>,
-    /// For `Show`: a piece of the dead letter.
+    /// For `Summary`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub groups: Vec<LetterGroup>,
+    /// For `Replay`: the letters that did not exist when it began. A worker is given the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub absent: Option<Vec<String>>,
+    /// For `Peek`: the event that is shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence_number: Option<i64>,
+    /// For `Show` and `Peek`: a piece of the answer. For `Export`: as many of the letters as fit, one to a line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub content: String,
-    /// For `List` and `Show`: there is more.
+    /// For `List`, `Summary`, `Show` and `Peek`: there is more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
-    /// For `Replay` and `Purge`.
+    /// For `Export`, `Replay` and `Purge`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Vec<LetterResult>,
     /// For `Heads`: the failing events that hold up hub partitions.
@@ -124,6 +171,19 @@ pub struct LetterSummary {
     pub last_error: String,
 }
 
+/// Dead letters with one cause, and errors that differ only in their numbers and ids.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LetterGroup {
+    pub cause: String,
+    pub error: String,
+    pub count: u64,
+    pub first: String,
+    pub last: String,
+    /// The id of one of them.
+    pub example: String,
+}
+
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LetterResult {
@@ -164,6 +224,7 @@ impl Command {
                 ids.map(|id| HubPartition { input: self.spec.input.clone(), id: id.clone() }).collect()
             }
             (Action::Rewind | Action::Skip, Some(place)) => vec![place],
+            (Action::Peek, Some(place)) if self.spec.pause => vec![place],
             _ => Vec::new(),
         }
     }

@@ -3,10 +3,10 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Activation, Circuit, Command, PartitionedService, ServicePackage};
+use super::{Activation, Circuit, Command, PackageRollout, PartitionedService, ServicePackage};
 
 /// Kubernetes' own types, whose nested descriptions would take the CRD past the size that client-side apply allows.
-const DESCRIBED_ELSEWHERE: [&str; 3] = ["volumes", "affinity", "securityContext"];
+const DESCRIBED_ELSEWHERE: [&str; 4] = ["initContainers", "volumes", "affinity", "securityContext"];
 
 /// Quantities that cannot be told by their description.
 const QUANTITIES: [&str; 2] = ["divisor", "sizeLimit"];
@@ -14,7 +14,14 @@ const QUANTITIES: [&str; 2] = ["divisor", "sizeLimit"];
 pub(super) const QUANTITY: &str = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
 
 pub fn crds() -> Vec<Value> {
-    vec![crd::<ServicePackage>(), crd::<PartitionedService>(), crd::<Circuit>(), crd::<Activation>(), crd::<Command>()]
+    vec![
+        crd::<ServicePackage>(),
+        crd::<PartitionedService>(),
+        crd::<Circuit>(),
+        crd::<Activation>(),
+        crd::<Command>(),
+        crd::<PackageRollout>(),
+    ]
 }
 
 pub(super) fn crd<K: CustomResourceExt>() -> Value {

@@ -9,6 +9,7 @@ mod circuit_state;
 mod command;
 mod crds;
 mod duration;
+mod edit;
 mod event_time;
 mod grant;
 mod health;
@@ -25,6 +26,7 @@ mod processing;
 mod protocol;
 mod reference;
 mod report;
+mod rollout;
 mod scaling;
 mod service;
 pub mod text;
@@ -37,6 +39,7 @@ pub use circuit_state::*;
 pub use command::*;
 pub use crds::crds;
 pub use duration::Span;
+pub use edit::WrittenService;
 pub use event_time::*;
 pub use grant::*;
 pub use health::HealthCheck;
@@ -51,6 +54,7 @@ pub use processing::*;
 pub use protocol::*;
 pub use reference::reference;
 pub use report::*;
+pub use rollout::*;
 pub use scaling::*;
 pub use service::*;
 pub use validate::{Fault, stray, unknown_fields, violations};
@@ -74,4 +78,8 @@ fn millis<const N: u64>() -> Span {
 /// The value of `{}`, so that each default is written once, on its field.
 fn all_defaults<T: serde::de::DeserializeOwned>() -> T {
     serde_json::from_str("{}").expect("every field of the type has a default")
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

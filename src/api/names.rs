@@ -10,6 +10,12 @@ pub const MODE: &str = "penstock.dev/activation-mode";
 pub const REVISION: &str = "penstock.dev/revision";
 /// The annotation of `penstock drain`. GitOps tools leave alone an annotation that is not in their manifests.
 pub const DRAINED: &str = "penstock.dev/drained";
+/// The annotation of `penstock restart`. Each new value replaces the service's pods.
+pub const RESTARTED: &str = "penstock.dev/restarted";
+/// The annotation of `penstock promote`: a revision that needs no trial.
+pub const PROMOTED: &str = "penstock.dev/promoted";
+/// The annotation that lets through an edit which loses a service's place.
+pub const NEW_PLACE: &str = "penstock.dev/confirm-new-place";
 /// The value of the labels that say what a pod hosts.
 pub const HOSTED: &str = "hosted";
 const SERVICE_PREFIX: &str = "service.penstock.dev/";

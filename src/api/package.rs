@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, HealthCheck, Problem, Protocol, Reason, is_default};
+use super::{Dialect, HealthCheck, Problem, Protocol, Reason, Span, is_default};
 
 /// The name of the container that Penstock adds to a pod.
 pub const WORKER_CONTAINER: &str = "penstock";
@@ -33,6 +33,10 @@ pub struct ServicePackageSpec {
     /// Settings of the pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod_template: PodTemplate,
+    /// How long a new revision may take to start before its roll-out halts; by default 10m. Changing it replaces no pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Span::between("1s", "1d"))]
+    pub start_deadline: Option<Span>,
 }
 
 /// A container. Apart from `serviceTypes`, the fields are those of a Kubernetes container.
@@ -157,6 +161,8 @@ pub struct PodTemplate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_resources: Option<core::ResourceRequirements>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub init_containers: Vec<core::Container>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<core::Volume>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<core::Toleration>,
@@ -192,7 +198,11 @@ pub struct Endpoint {
 
 impl ServicePackageSpec {
     pub fn revision(&self) -> String {
-        super::names::digest(&serde_json::json!(self).to_string())
+        super::names::digest(&serde_json::json!(Self { start_deadline: None, ..self.clone() }).to_string())
+    }
+
+    pub fn start_deadline(&self) -> Span {
+        self.start_deadline.unwrap_or(Span::millis(600_000))
     }
 
     pub fn endpoints(&self) -> Vec<Endpoint> {

@@ -43,6 +43,8 @@ pub enum Reason {
     Unschedulable,
     PodFailing,
     WriteRefused,
+    EditHeld,
+    OnTrial,
     RollingOut,
     RolloutHalted,
     HealthWarning,

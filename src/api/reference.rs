@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 /// Fields whose insides Kubernetes documents.
-const THEIRS: [&str; 18] = [
+const THEIRS: [&str; 19] = [
+    "initContainers",
     "affinity",
     "conditions",
     "env",
@@ -32,8 +33,9 @@ pub fn reference() -> String {
         let (kind, schema) =
             (text(&crd["spec"]["names"]["kind"]), &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
         page += &format!("\n## {kind}\n\n{}\n", text(&schema["description"]));
-        // Only Penstock writes an Activation.
-        let parts = ["spec", "status"].into_iter().filter(|_| kind != "Activation");
+        // Only Penstock writes these.
+        let parts =
+            ["spec", "status"].into_iter().filter(|_| !["Activation", "PackageRollout"].contains(&kind.as_str()));
         for (part, fields) in parts.filter_map(|part| Some((part, schema["properties"].get(part)?))) {
             page += &format!("\n| In `{part}` | Type | Default | Meaning |\n|---|---|---|---|\n");
             rows(fields, "", &mut page);

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{EventTimeStatus, FailureCounts, FailureRecord, Grant, Problem, Reason, ReplayReport, is_default};
+use super::{
+    EventTimeStatus, FailureCounts, FailureRecord, GivenBack, Grant, Problem, Reason, ReplayReport, Verdict, is_default,
+};
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,6 +70,9 @@ pub struct ServiceReport {
     pub calls: Option<CallReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTimeStatus>,
+    /// Events handled. Unless it is on trial, the count stops at a few.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub successes: u32,
     /// The replays that have ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replays: Vec<ReplayReport>,
@@ -84,9 +89,19 @@ pub struct ReaderReport {
     /// Why events do not flow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall: Option<Problem>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given_back: Option<GivenBack>,
+    /// On the event that was referred to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
 }
 
 impl ReaderReport {
+    /// For a hub partition that is held, and not read.
+    pub fn holding(grant: Grant) -> Self {
+        Self { grant, settled: false, stall: None, given_back: None, verdict: None }
+    }
+
     /// By something other than its start.
     pub fn is_stalled(&self) -> bool {
         self.stall.as_ref().is_some_and(|stall| stall.reason != Reason::Starting)

@@ -5,7 +5,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HubPartition, Problem, Span, millis, number};
+use super::{HubPartition, Problem, Span, is_default, millis, number};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,6 +46,16 @@ pub struct LagStatus {
     /// When the figures last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed: Option<Timestamp>,
+    /// Events a minute that the checkpoints passed, just before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handled_per_minute: i64,
+    /// Events a minute that arrived in the same time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arriving_per_minute: i64,
+    /// About when an unread event expires, if none is handled. It takes the input's `retention`, or a hub that has begun
+    /// to let events expire.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
     /// Why the figures are not current.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,

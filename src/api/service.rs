@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Autoscaling, Checkpoints, CircuitView, Delivery, EventTime, EventTimeStatus, Input, InputStatus, LagStatus,
-    Partitions, Processing, Scope, is_default, names, number,
+    Partitions, Problem, Processing, Scope, any_object, is_default, names, number,
 };
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,9 +146,61 @@ pub struct ServiceStatus {
     /// What was last learned about each input.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputStatus>,
+    /// How many dead letters there are, counted up to 100.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dead_letters: u32,
+    /// The last good settings, on which the pods run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
+    /// An edit that is not in effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
+    /// The Circuit as it last was, for if it is deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object", default)]
+    pub last_circuit: Option<CircuitView>,
+    /// In the operator's copy, whose spec is the accepted one: what has been written since.
+    #[serde(skip)]
+    pub edit: Option<Edit>,
+}
+
+pub const DEAD_LETTERS_COUNTED: u32 = 100;
+/// Of one service.
+pub const MAX_REPLICAS: usize = 5000;
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub generation: i64,
+    #[schemars(schema_with = "any_object")]
+    pub spec: Box<PartitionedServiceSpec>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub generation: i64,
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    pub generation: i64,
+    /// Or why it cannot be read.
+    pub spec: Result<Box<PartitionedServiceSpec>, String>,
+}
+
+impl PartitionedServiceSpec {
+    pub fn most_replicas(&self) -> usize {
+        let most = self.autoscaling.as_ref().map_or(self.instance_count, |rules| rules.max_instances);
+        self.partitions.list().len() * most.unsigned_abs() as usize
+    }
 }
 
 impl PartitionedService {
+    pub fn restart(&self) -> Option<&String> {
+        self.annotations().get(names::RESTARTED)
+    }
+
     pub fn application(&self) -> String {
         self.spec.application.clone().unwrap_or_else(|| self.name_any())
     }

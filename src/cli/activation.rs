@@ -34,6 +34,8 @@ impl Address {
         here.retain(|Activation { spec, .. }| {
             spec.node.as_ref() == Some(node) && spec.application == *application && spec.package_name == *package
         });
+        // A node may have the pod of a trial as well.
+        here.sort_by_key(|activation| activation.spec.beside);
         if let Some(found) = here.iter().find(|activation| activation.spec.activation_id == *activation_id) {
             return Ok(found.clone());
         }

@@ -1,6 +1,6 @@
 //! Asking the operator through a Command, which takes nothing but access to the API server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kube::{
     Api, Resource, ResourceExt,
@@ -11,15 +11,14 @@ use tokio_util::sync::CancellationToken;
 use super::{Error, connect, connect::Cluster};
 use crate::{
     adapters::kubernetes,
-    api::{Action, Command, CommandSpec, CommandStatus, PartitionedService},
-    rules::retry::{Backoff, Retries},
+    api::{Action, Command, CommandSpec, CommandStatus, FailingHead, PartitionedService},
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct CommandClient {
     api: Api<Command>,
-    service: PartitionedService,
+    pub service: PartitionedService,
     pub interrupt: CancellationToken,
 }
 
@@ -46,7 +45,7 @@ impl CommandClient {
         let delivery = &self.service.spec.delivery;
         let patience = match spec.action {
             Action::Replay => PATIENCE + 2 * delivery.timeout.get() * spec.letters.len() as u32,
-            Action::Skip => PATIENCE + delivery.grace(),
+            Action::Skip | Action::Peek => PATIENCE + delivery.grace(),
             Action::Rewind => {
                 let hub_partitions: usize = self.service.known_inputs().iter().map(|it| it.hub_partitions.len()).sum();
                 PATIENCE + delivery.grace() + Duration::from_secs(hub_partitions as u64)
@@ -72,10 +71,38 @@ impl CommandClient {
         answer.error.clone().map_or(Ok(answer), |why| Err(Error::Declined(why)))
     }
 
+    /// The whole content of an answer that comes in pieces.
+    pub async fn ask_in_pieces(&self, mut spec: CommandSpec) -> Result<CommandStatus, Error> {
+        let mut whole = self.ask(spec.clone()).await?;
+        while let Some(next) = whole.next.take() {
+            (spec.from, spec.sequence_number) = (Some(next), whole.sequence_number);
+            let piece = self.ask(spec.clone()).await?;
+            (whole.content, whole.next) = (whole.content + &piece.content, piece.next);
+        }
+        Ok(whole)
+    }
+
+    /// The failing events that hold up hub partitions, with their inputs.
+    pub async fn heads(
+        &self,
+        input: Option<&str>,
+        partition: Option<&str>,
+    ) -> Result<Vec<(String, FailingHead)>, Error> {
+        let mut heads = Vec::new();
+        for input in self.inputs(input)? {
+            let hub_partition = partition.map(str::to_owned);
+            let spec =
+                CommandSpec { action: Action::Heads, input: input.clone(), hub_partition, ..CommandSpec::default() };
+            heads.extend(self.ask(spec).await?.heads.into_iter().map(|head| (input.clone(), head)));
+        }
+        Ok(heads)
+    }
+
     async fn answer(&self, name: &str) -> Result<CommandStatus, Error> {
-        let mut looks = Retries::new(Backoff::millis(20, 500));
+        let asked = Instant::now();
         loop {
-            tokio::time::sleep(looks.next_wait()).await;
+            tokio::time::sleep((asked.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(500)))
+                .await;
             let status = kubernetes::call(format!("read Command {name}"), self.api.get(name)).await?.status;
             if let Some(status) = status.filter(|status| status.finished.is_some()) {
                 return Ok(status);

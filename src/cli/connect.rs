@@ -5,14 +5,17 @@ use std::{fmt::Debug, path::PathBuf};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource,
-    api::ListParams,
+    api::{ListParams, Patch, PatchParams},
     config::{KubeConfigOptions, Kubeconfig},
     core::DeserializeGuard,
 };
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::{adapters::kubernetes, api::PartitionedService};
+use crate::{
+    adapters::kubernetes,
+    api::{PackageRollout, PackageRolloutSpec, PartitionedService, WrittenService},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -61,9 +64,25 @@ impl Cluster {
     }
 }
 
+/// As it is in effect.
 pub async fn service(client: &Client, name: &str) -> Result<PartitionedService, Error> {
-    let (api, namespace) = (Api::default_namespaced(client.clone()), client.default_namespace());
-    Ok(kubernetes::call(format!("read service {namespace}/{name}"), api.get(name)).await?)
+    let (api, namespace) = (Api::<WrittenService>::default_namespaced(client.clone()), client.default_namespace());
+    let written = kubernetes::call(format!("read service {namespace}/{name}"), api.get(name)).await?;
+    written.in_effect().map_err(|why| Error::Usage(format!("cannot read service {namespace}/{name}: {why}")))
+}
+
+pub async fn rollout(client: &Client, service: &PartitionedService) -> Result<Option<PackageRolloutSpec>, Error> {
+    let mut all = list::<PackageRollout>(client, false).await?.into_iter().map(|rollout| rollout.spec);
+    Ok(all.find(|it| it.application == service.application() && it.package_name == service.spec.package_name))
+}
+
+/// Leaves the service's spec alone, so that GitOps tools do not undo it.
+pub async fn annotate(client: &Client, service: &str, annotation: &str, value: &str) -> Result<(), Error> {
+    let api = Api::<WrittenService>::default_namespaced(client.clone());
+    let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {annotation: value}}}));
+    kubernetes::call(format!("annotate service {service}"), api.patch(service, &PatchParams::default(), &patch))
+        .await?;
+    Ok(())
 }
 
 pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(

@@ -14,8 +14,11 @@ mod error;
 mod explain_time;
 mod hub;
 mod logging;
+mod logs;
 mod nodes;
 mod operator;
+mod peek;
+mod promote;
 mod report_health;
 mod resolve;
 mod restart;
@@ -61,7 +64,13 @@ enum Command {
     ExplainTime(explain_time::Args),
     /// Open or close a circuit by hand
     Circuit(circuit::Args),
-    /// List, show, replay and purge a service's dead letters
+    /// Follow the logs of a service's workers and handlers, after their last errors and crashes
+    Logs(logs::Args),
+    /// Print an event as the handler would get it, and move nothing
+    Peek(peek::Args),
+    /// Let a revision that is on trial, or halted, replace the old one
+    Promote(promote::Args),
+    /// Count, list, show, export, replay and purge a service's dead letters
     DeadLetters(dead_letters::Args),
     /// Dead-letter the failing event that holds up a hub partition
     Skip(skip::Args),
@@ -73,7 +82,7 @@ enum Command {
     Nodes(nodes::Args),
     /// Find the partition and the endpoints for a key or a name
     Resolve(resolve::Args),
-    /// Replace an activation's pod, with handover
+    /// Replace a service's pods, or one pod, with handover
     Restart(restart::Args),
     /// Report on an activation's health
     ReportHealth(report_health::Args),
@@ -125,6 +134,9 @@ async fn dispatch(Cli { command, ref cluster, ref logging }: Cli) -> Result<(), 
         Command::ExplainTime(args) => explain_time::run(&args),
         Command::Circuit(args) => circuit::run(args, cluster).await,
         Command::DeadLetters(args) => dead_letters::run(args, cluster).await,
+        Command::Logs(args) => logs::run(args, cluster).await,
+        Command::Peek(args) => peek::run(args, cluster).await,
+        Command::Promote(args) => promote::run(args, cluster).await,
         Command::Skip(args) => skip::run(args, cluster).await,
         Command::Rewind(args) => rewind::run(args, cluster).await,
         Command::Drain(args) => drain::run(args, cluster).await,

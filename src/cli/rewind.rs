@@ -7,9 +7,9 @@ use super::{
     Error,
     command_client::CommandClient,
     connect::Cluster,
-    terminal::{Consent, Output, or_dash, say, table},
+    terminal::{Consent, Output, moment, or_dash, say, table},
 };
-use crate::api::{Action, CommandSpec, Move, Span, StartAt, whole_second};
+use crate::api::{Action, CommandSpec, Move, StartAt};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("goal").required(true))]
@@ -37,8 +37,7 @@ pub struct Args {
 }
 
 fn goal(text: &str) -> Result<StartAt, &'static str> {
-    let ago = || text.parse::<Span>().ok().map(|span| whole_second(Timestamp::now() - span.get()));
-    match (text.to_lowercase().as_str(), text.parse::<Timestamp>().ok().or_else(ago)) {
+    match (text.to_lowercase().as_str(), moment(text).ok()) {
         ("earliest", _) => Ok(StartAt::Earliest),
         ("latest", _) => Ok(StartAt::Latest),
         (_, Some(time)) if time > Timestamp::now() => Err("that is in the future; to pass all events, write latest"),

@@ -14,7 +14,7 @@ use crate::{
     adapters::azure::{HubAccess, Producer, Route},
     api::{KeySource, Reason},
     devhub,
-    rules::event::Event,
+    rules::{event::Event, stored::dead_letter::DeadLetter},
 };
 
 /// Lines that have come in are sent together, up to this many.
@@ -43,13 +43,16 @@ pub struct Args {
     /// Send lines that are not JSON too
     #[arg(long, conflicts_with = "key_field")]
     raw: bool,
+    /// The lines are from `dead-letters export --whole`: send each one's event, with its partition key and properties
+    #[arg(long, conflicts_with = "raw")]
+    dead_letters: bool,
 }
 
 pub fn pointer(text: &str) -> Result<String, &'static str> {
     text.starts_with('/').then(|| text.to_owned()).ok_or("write a JSON pointer, such as /customer/id")
 }
 
-type Line = Result<(Route, Vec<u8>), Error>;
+type Line = Result<(Route, Event), Error>;
 
 impl Args {
     fn check(&self, number: usize, body: Vec<u8>) -> Line {
@@ -59,7 +62,16 @@ impl Args {
                 error.column()
             )));
         }
-        let event = Event { body, ..Event::default() };
+        let event = match self.dead_letters {
+            true => {
+                DeadLetter::parse(&String::from_utf8_lossy(&body)).and_then(DeadLetter::into_event).map_err(|_| {
+                    Error::Usage(format!(
+                        "line {number} is not a dead letter as penstock dead-letters export --whole writes it"
+                    ))
+                })?
+            }
+            false => Event { body, ..Event::default() },
+        };
         let route = match (&self.key_field, &self.key, &self.partition) {
             (Some(field), ..) => {
                 match event.key(Some(&KeySource { field: Some(field.clone()), ..KeySource::default() })) {
@@ -69,9 +81,9 @@ impl Args {
             }
             (_, Some(key), _) => Route::Key(key.clone()),
             (.., Some(id)) => Route::Partition(id.clone()),
-            _ => Route::Any,
+            _ => event.partition_key.clone().map_or(Route::Any, Route::Key),
         };
-        Ok((route, event.body))
+        Ok((route, event))
     }
 
     fn lines(&self) -> Box<dyn Iterator<Item = Line> + '_> {
@@ -141,15 +153,19 @@ pub async fn run(args: Args) -> Result<(), Error> {
 async fn publish(producer: &Producer, mut lines: mpsc::Receiver<Line>, sent: &mut usize) -> Result<(), Error> {
     let mut chunk = Vec::new();
     while lines.recv_many(&mut chunk, CHUNK).await > 0 {
-        let mut routes: BTreeMap<Route, Vec<Vec<u8>>> = BTreeMap::new();
-        let good =
-            chunk.drain(..).try_for_each(|line| line.map(|(route, body)| routes.entry(route).or_default().push(body)));
-        for (route, bodies) in &routes {
-            let mut rest = &bodies[..];
+        let mut routes: BTreeMap<Route, Vec<Event>> = BTreeMap::new();
+        let good = chunk
+            .drain(..)
+            .try_for_each(|line| line.map(|(route, event)| routes.entry(route).or_default().push(event)));
+        for (route, events) in &routes {
+            let mut rest = &events[..];
             while let Some(first) = rest.first() {
                 let count = producer.send(route, rest).await?;
                 if count == 0 {
-                    return Err(Error::Usage(format!("an event of {} bytes is too large for the hub", first.len())));
+                    return Err(Error::Usage(format!(
+                        "an event of {} bytes is too large for the hub",
+                        first.body.len()
+                    )));
                 }
                 (*sent, rest) = (*sent + count, &rest[count..]);
             }

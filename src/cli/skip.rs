@@ -32,16 +32,8 @@ fn describe((input, head): &(String, FailingHead)) -> String {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
-    let (commands, mut heads) = (CommandClient::open(cluster, &args.service).await?, Vec::new());
-    for input in commands.inputs(args.input.as_deref())? {
-        let spec = CommandSpec {
-            action: Action::Heads,
-            input: input.clone(),
-            hub_partition: args.partition.clone(),
-            ..CommandSpec::default()
-        };
-        heads.extend(commands.ask(spec).await?.heads.into_iter().map(|head| (input.clone(), head)));
-    }
+    let commands = CommandClient::open(cluster, &args.service).await?;
+    let heads = commands.heads(args.input.as_deref(), args.partition.as_deref()).await?;
     let only @ (input, head) = match &heads[..] {
         [] => {
             return Err(Error::Usage(

@@ -5,9 +5,11 @@ use std::{
     io::{IsTerminal, Write},
 };
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Error;
+use crate::api::{Span, whole_second};
 
 /// Unlike `println!`, this does not panic when a pipe closes.
 pub fn say(line: impl std::fmt::Display) -> Result<(), Error> {
@@ -33,6 +35,21 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
     table.load_style(comfy_table::presets::NOTHING).set_header(heading).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
+}
+
+/// A time, or how long ago.
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago =
+        || text.parse::<Span>().ok().and_then(|span| Timestamp::now().checked_sub(span.get()).ok()).map(whole_second);
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .ok_or("write a duration such as 1h30m, or a time with its zone such as 2026-01-31T09:00:00Z")
+}
+
+/// A terminal obeys control characters, and this text comes from a pod.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\t', " ")
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

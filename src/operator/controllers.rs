@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{
-    circuit, command, group, lag, metrics, notice,
+    circuit, command, edit, group, lag, metrics, notice,
     settings::Settings,
     shared::{
         caches::Caches, credentials::ServiceCredentials, events::Events, link::Links, queue::Outcome, queues::Queues,
@@ -80,10 +80,12 @@ impl<'a> Controllers<'a> {
         let circuit = &circuit::Context { client, caches, posts };
         let survey = &survey::Context { caches, queues, credentials, surveys };
         let lag = &lag::Context { caches, queues, credentials, events, survey, lags, polls: &Default::default() };
+        let edit = &edit::Context { client, caches, credentials, inquiries: &Default::default() };
         let command = &command::Context { client, caches, credentials };
         let notice = &notice::Context { client, settings, caches, queues, events, links: &self.links, posts };
         tokio::join!(
             queues.group.run(16, |key| once_seen(caches.sees(&key.namespace), group::reconcile(group, key))),
+            queues.edit.run(16, |key| once_seen(caches.sees(&key.namespace), edit::reconcile(edit, key))),
             queues.invalid.run(1, |key| group::report_invalid(group, key)),
             queues.circuit.run(16, |key| once_seen(caches.sees(&key.namespace), circuit::reconcile(circuit, key))),
             queues.survey.run(16, |key| survey::reconcile(survey, key)),

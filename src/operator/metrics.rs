@@ -11,7 +11,7 @@ use super::{
     shared::{caches::Caches, key::Key, queues::Queues},
 };
 use crate::{
-    api::CircuitState,
+    api::{CircuitState, Reason},
     worker::metrics::{Counters, gauges, labels},
 };
 
@@ -37,6 +37,7 @@ fn reconciles(context: &Context, registry: &mut Registry) {
     let passes = Counters::default();
     for (controller, tally) in [
         ("group", &context.queues.group.tally),
+        ("edit", &context.queues.edit.tally),
         ("circuit", &context.queues.circuit.tally),
         ("survey", &context.queues.survey.tally),
         ("lag", &context.queues.lag.tally),
@@ -55,11 +56,24 @@ fn reconciles(context: &Context, registry: &mut Registry) {
 fn services(context: &Context, registry: &mut Registry) {
     let ready = gauges(registry, "service_ready", "1 if the service is Ready, with the reason either way");
     let replicas = gauges(registry, "replicas", "Replicas that are ready, and that are wanted");
+    let held = gauges(registry, "edit_held", "1, with the reason, while the pods keep their last good settings");
+    let halted = gauges(registry, "rollout_halted", "1 while the service's roll-out is halted");
+    let stored = gauges(registry, "dead_letters_stored", "Dead letters in the store, counted up to 100");
     for service in context.caches.services.all() {
         let (Some(status), Some(condition)) = (&service.status, service.condition("Ready")) else { continue };
         let Key { namespace, name } = &Key::of(&service.metadata);
         let with = |label, value| labels([("namespace", namespace), ("service", name), (label, value)]);
         ready.get_or_create(&with("reason", &condition.reason)).set((condition.status == "True").into());
+        let (plain, reason) =
+            (labels([("namespace", namespace), ("service", name)]), |type_| Some(&service.condition(type_)?.reason));
+        stored.get_or_create(&plain).set(status.dead_letters.into());
+        halted.get_or_create(&plain).set((reason("Updated") == Some(&Reason::RolloutHalted.to_string())).into());
+        // A service that cannot run at all has the same reason for not being hosted.
+        let unresolved =
+            service.condition("Resolved").filter(|it| it.status == "False" && Some(&it.reason) != reason("Hosted"));
+        if let Some(unresolved) = unresolved {
+            held.get_or_create(&with("reason", &unresolved.reason)).set(1);
+        }
         for (state, count) in ["ready", "wanted"].into_iter().zip(status.ready.split('/')) {
             replicas.get_or_create(&with("state", state)).set(count.parse().unwrap_or(0));
         }

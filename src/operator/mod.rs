@@ -1,16 +1,18 @@
 //! The operator. Watches fill the caches and wake the controllers, each of which has a queue and a context of its own:
 //!
 //! - [`group`] turns the services of one application and package into Activations and pods;
+//! - [`edit`] lets an edit of a running service take effect, or holds it;
 //! - [`circuit`] turns workers' reports into a Circuit's state;
 //! - [`survey`] asks the hub and the store what a service has to read;
 //! - [`lag`] measures how far each service is behind, and how many instances it needs;
-//! - [`command`] answers `penstock dead-letters`, `skip` and `rewind`;
+//! - [`command`] answers `penstock dead-letters`, `peek`, `skip` and `rewind`;
 //! - [`notice`] tells people of a Circuit's transitions.
 
 mod build;
 pub mod circuit;
 mod command;
 mod controllers;
+mod edit;
 mod error;
 pub mod group;
 mod lag;
@@ -35,7 +37,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     adapters::{azure::pace, kubernetes, metrics_server},
-    api::{Activation, Circuit, Command, PartitionedService, ServicePackage},
+    api::{Activation, Circuit, Command, PackageRollout, PartitionedService, ServicePackage},
 };
 
 pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken) -> Result<(), Error> {
@@ -44,6 +46,7 @@ pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken
         check::<ServicePackage>(&client, &settings).await?;
         check::<PartitionedService>(&client, &settings).await?;
         check::<Circuit>(&client, &settings).await?;
+        check::<PackageRollout>(&client, &settings).await?;
         check::<Command>(&client, &settings).await?;
         check::<Activation>(&client, &settings).await
     };

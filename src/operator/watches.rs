@@ -24,7 +24,7 @@ use super::{
     },
 };
 use crate::{
-    api::{Action, Activation, Channel, Command, PartitionedService, names, one_line},
+    api::{Activation, Channel, Command, PartitionedService, WrittenService, names, one_line},
     rules::retry::{Backoff, Retries},
 };
 
@@ -55,7 +55,12 @@ pub async fn run(context: &Context<'_>) {
     let ours = all.clone().labels(&format!("{}={}", names::MANAGED_BY, names::MANAGER));
     tokio::join!(
         follow(context, &context.caches.packages, &all, |change| wake_users(context, &Tag::Package(change.key))),
-        follow(context, &context.caches.services, &all, |change| on_service(context, &change)),
+        follow_as(context, &context.caches.services, &all, WrittenService::in_effect, |change| on_service(
+            context, &change
+        )),
+        follow(context, &context.caches.rollouts, &all, |change| change
+            .both()
+            .for_each(|it| context.queues.group.wake(GroupKey::of_rollout(it)))),
         follow(context, &context.caches.circuits, &all, |change| wake_users(context, &Tag::Circuit(change.key))),
         follow(context, &context.caches.activations, &all, |change| change
             .both()
@@ -68,7 +73,10 @@ pub async fn run(context: &Context<'_>) {
             (None, 1),
             &context.caches.nodes,
             &all,
-            group::trim_node,
+            |mut node| {
+                group::trim_node(&mut node);
+                Ok(node)
+            },
             |change| { on_node(context, &change) }
         ),
         follow(context, &context.caches.accounts, &ours, |change| wake_owners(context, &change)),
@@ -85,9 +93,20 @@ async fn follow<K: Kind + Send + 'static>(
     config: &watcher::Config,
     wake: impl Fn(Change<K>),
 ) {
+    follow_as(context, cache, config, Ok::<K, _>, wake).await;
+}
+
+/// `read` makes of each object what the cache is to hold.
+async fn follow_as<W: Kind + Send + 'static, K: Resource<DynamicType = ()>>(
+    context: &Context<'_>,
+    cache: &Cache<K>,
+    config: &watcher::Config,
+    read: fn(W) -> Result<K, String>,
+    wake: impl Fn(Change<K>),
+) {
     let scopes = context.settings.scopes();
     join_all(scopes.iter().map(|scope| {
-        follow_in(context, api_in(context.client, *scope), (*scope, scopes.len()), cache, config, |_| {}, &wake)
+        follow_in(context, api_in(context.client, *scope), (*scope, scopes.len()), cache, config, read, &wake)
     }))
     .await;
 }
@@ -99,16 +118,17 @@ pub fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
     scope.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
 }
 
-async fn follow_in<K>(
+async fn follow_in<W, K>(
     context: &Context<'_>,
-    api: Api<DeserializeGuard<K>>,
+    api: Api<DeserializeGuard<W>>,
     (scope, watches): (Option<&str>, usize),
     cache: &Cache<K>,
     config: &watcher::Config,
-    trim: fn(&mut K),
+    read: fn(W) -> Result<K, String>,
     wake: impl Fn(Change<K>),
 ) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Resource<DynamicType = ()>,
+    W: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let (mut events, mut retries) = (pin!(watcher::watcher(api, config.clone())), Retries::new(AFTER_ERROR));
     let unseen = scope.map(|namespace| (namespace.to_owned(), K::kind(&()).into_owned()));
@@ -143,9 +163,8 @@ async fn follow_in<K>(
         };
         retries.reset();
         let (meta, key) = (object.meta().clone(), Key::of(object.meta()));
-        let read = object.0.map_err(|invalid| one_line(&invalid.error)).map(|mut object| {
+        let read = object.0.map_err(|invalid| one_line(&invalid.error)).and_then(read).map(|mut object| {
             object.meta_mut().managed_fields = None;
-            trim(&mut object);
             Arc::new(object)
         });
         if let (Err(why), true) = (&read, exists) {
@@ -163,6 +182,10 @@ fn wake_users(context: &Context<'_>, tag: &Tag) {
         Channel::ALL
             .into_iter()
             .for_each(|channel| context.queues.notice.wake(Route { circuit: key.clone(), channel }));
+    }
+    if let Tag::Circuit(key) | Tag::Package(key) = tag {
+        let edited = context.caches.services.tagged(&Tag::Edit(key.clone()));
+        edited.iter().for_each(|service| context.queues.edit.wake(Key::of(&service.metadata)));
     }
     for service in context.caches.services.tagged(tag) {
         wake_service(context, &service);
@@ -185,6 +208,7 @@ fn wake_service(context: &Context<'_>, service: &PartitionedService) {
 fn on_service(context: &Context<'_>, change: &Change<PartitionedService>) {
     context.queues.survey.wake(change.key.clone());
     context.queues.lag.wake(change.key.clone());
+    context.queues.edit.wake(change.key.clone());
     context.queues.invalid.wake(change.key.clone());
     for service in change.both() {
         wake_service(context, service);
@@ -208,9 +232,7 @@ fn on_activation(context: &Context<'_>, activation: &Activation) {
 
 fn on_command(context: &Context<'_>, change: &Change<Command>) {
     context.queues.command.wake(change.key.clone());
-    for command in
-        change.both().filter(|command| matches!(command.spec.action, Action::Replay | Action::Skip | Action::Rewind))
-    {
+    for command in change.both().filter(|command| command.spec.action.changes_something() || command.spec.pause) {
         context.queues.lag.wake(change.key.beside(&command.spec.service));
         context.queues.wake_group_of(&change.key.beside(&command.spec.service), context.caches);
     }

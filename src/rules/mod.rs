@@ -9,7 +9,8 @@ pub mod memory;
 pub mod placement;
 pub mod pointer;
 pub mod properties;
-pub mod scaling;
-
 pub mod retry;
+pub mod scaling;
 pub mod stored;
+pub mod triage;
+pub mod trial;

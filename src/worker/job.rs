@@ -18,6 +18,7 @@ pub struct Job {
     pub event_time: Option<EventTime>,
     pub circuit: String,
     pub mode: Mode,
+    pub on_trial: bool,
     /// With event time: how many hub partitions the service has, on all its workers.
     pub partitions_in_service: usize,
 }
@@ -29,6 +30,8 @@ pub struct GrantedPartition {
     pub input: Input,
     /// What the input's Secret points to.
     pub source: Option<String>,
+    /// An event that a revision on trial has given back.
+    pub referred: Option<i64>,
 }
 
 impl Job {
@@ -43,10 +46,12 @@ pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec
     let partition = |grant: &Grant| {
         let name = &grant.hub_partition.input;
         let source = processing.sources.iter().find(|known| known.name == *name).map(|known| known.source.clone());
+        let referred = service.referred.iter().find(|event| event.hub_partition == grant.hub_partition);
         Some(GrantedPartition {
             grant: grant.clone(),
             input: processing.inputs.iter().find(|input| input.name == *name)?.clone(),
             source,
+            referred: referred.map(|event| event.sequence_number),
         })
     };
     let job = |replica: &Replica, grants: &[Grant]| {
@@ -60,6 +65,7 @@ pub fn jobs(service: &HostedService, processing: &Processing, mode: Mode) -> Vec
             event_time: processing.event_time.clone(),
             circuit: processing.circuit.name.clone(),
             mode,
+            on_trial: service.on_trial && mode == Mode::Run,
             partitions_in_service: processing
                 .event_time
                 .iter()

@@ -10,10 +10,13 @@ use tracing::{info, warn};
 
 use super::{metrics::Meters, ports::Clock};
 use crate::{
-    api::{CircuitState, EventTimeStatus, FailureRecord, HubPartition, Problem, Reason, RuleCounts},
+    api::{
+        CircuitState, EventTimeStatus, FailureRecord, GivenBack, HubPartition, Problem, Reason, RuleCounts, Verdict,
+    },
     rules::{
         circuit::{Breaker, Mode},
         delivery::{Failure, Outcome, ProbeEnd},
+        trial::FIRST_PROOF,
     },
 };
 
@@ -51,6 +54,17 @@ pub struct ReaderState {
     pub watermark: Option<Timestamp>,
     /// A call has succeeded, or there was nothing to deliver.
     pub settled: bool,
+    pub on_trial: bool,
+    pub trial: TrialProgress,
+    /// On trial: how many successes the service had when the event under way came up.
+    undecided_from: Option<u32>,
+}
+
+/// Each with its partition.
+#[derive(Default)]
+pub struct TrialProgress {
+    pub given_back: Option<(usize, GivenBack)>,
+    pub verdicts: Vec<(usize, Verdict)>,
 }
 
 impl ReaderState {
@@ -67,6 +81,9 @@ impl ReaderState {
             held: 0,
             watermark: None,
             settled: false,
+            on_trial: false,
+            trial: TrialProgress::default(),
+            undecided_from: None,
         }
     }
 
@@ -94,6 +111,8 @@ pub struct State {
     pub readers: BTreeMap<ReaderId, ReaderState>,
     /// By service that has event time.
     pub counts: BTreeMap<String, RuleCounts>,
+    /// By service.
+    successes: BTreeMap<String, u32>,
 }
 
 /// What a pipeline has to say after each step.
@@ -107,9 +126,18 @@ pub struct Progress {
     pub counts: Option<RuleCounts>,
     pub held: usize,
     pub watermark: Option<Timestamp>,
+    pub trial: TrialProgress,
 }
 
 impl State {
+    /// Those that came before every event that is still undecided. Failing takes longer than succeeding, and a trial
+    /// must not be won in the meantime.
+    pub fn successes(&self, service: &str) -> u32 {
+        let readers = self.readers.iter().filter(|(id, _)| id.service == service);
+        let all = self.successes.get(service).copied().unwrap_or(0);
+        readers.filter_map(|(_, reader)| reader.undecided_from).fold(all, u32::min)
+    }
+
     /// With `at_rest`, the delay is given even if no event is held.
     pub fn event_time(&self, service: &str, now: Timestamp, at_rest: bool) -> Option<EventTimeStatus> {
         let readers = self.readers.iter().filter(|(id, _)| id.service == service).map(|(_, reader)| reader);
@@ -161,12 +189,16 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// `change` returns whether the circuit rules may now decide otherwise.
-    fn update(&self, change: impl FnOnce(&mut ReaderState, Option<&mut Breaker>) -> bool) {
+    /// `change` is given the service's successes too, and returns whether the circuit rules may now decide otherwise.
+    fn update(&self, change: impl FnOnce(&mut ReaderState, Option<&mut Breaker>, &mut u32) -> bool) {
         let state = &mut *self.status.state.lock();
         let Some(reader) = state.readers.get_mut(&self.id) else { return };
         let mut breaker = state.breakers.get_mut(&reader.circuit);
-        let may_decide = change(reader, breaker.as_deref_mut());
+        let successes = match state.successes.get_mut(&self.id.service) {
+            Some(successes) => successes,
+            None => state.successes.entry(self.id.service.clone()).or_default(),
+        };
+        let may_decide = change(reader, breaker.as_deref_mut(), successes);
         if let Some(breaker) = breaker.filter(|_| reader.mode != Mode::Run) {
             for (partition, place) in reader.places.iter().enumerate() {
                 breaker.record_stall(&self.id.service, place, reader.stall(partition).as_ref());
@@ -179,7 +211,7 @@ impl Reporter {
     }
 
     pub fn intake(&self, partition: usize, intake: Intake) {
-        self.update(|reader, _| {
+        self.update(|reader, _, _| {
             match (&reader.intake[partition], &intake) {
                 (old, new) if old == new => {}
                 (_, Intake::Stalled(problem)) => warn!("{problem}"),
@@ -192,15 +224,24 @@ impl Reporter {
         });
     }
 
-    pub fn progress(&self, Progress { stall, saving, waiting, probe_end, idle, counts, held, watermark }: Progress) {
+    pub fn has_successes(&self) -> bool {
+        self.status.state.lock().successes.get(&self.id.service).is_some_and(|count| *count > 0)
+    }
+
+    pub fn progress(&self, progress: Progress) {
+        let Progress { stall, saving, waiting, probe_end, idle, counts, held, watermark, trial } = progress;
         let ReaderId { service, place } = &self.id;
         if let Some(counts) = counts {
             *self.status.state.lock().counts.entry(service.clone()).or_default() += counts;
         }
-        self.update(|reader, breaker| {
+        self.update(|reader, breaker, successes| {
             let Some(breaker) = breaker else { return false };
             (reader.settled, reader.held, reader.watermark) = (reader.settled || idle, held, watermark);
-            breaker.record_waiting(service, place, waiting);
+            reader.trial = trial;
+            match reader.on_trial {
+                true => reader.undecided_from = (waiting > 0).then(|| reader.undecided_from.unwrap_or(*successes)),
+                false => breaker.record_waiting(service, place, waiting),
+            }
             if reader.stop.is_cancelled() {
                 return false;
             }
@@ -219,9 +260,17 @@ impl Reporter {
 
     pub fn call_ended(&self, outcome: &Outcome, events: usize, failure: Option<Failure>) {
         let (service, time) = (&self.id.service, self.status.clock.now());
-        self.update(|reader, breaker| {
+        self.update(|reader, breaker, successes| {
             let Some(breaker) = breaker else { return false };
-            reader.settled |= *outcome == Outcome::Done;
+            if *outcome == Outcome::Done {
+                (reader.settled, reader.undecided_from) = (true, None);
+                // Each change is a write to the API server.
+                let most = if reader.on_trial { u32::MAX } else { FIRST_PROOF.max(*successes) };
+                *successes = successes.saturating_add(events as u32).min(most);
+            }
+            if reader.on_trial {
+                return false;
+            }
             breaker.record_call(service, outcome, events, time);
             let Some(Failure { partition, sequence, error }) = failure else { return reader.mode != Mode::Run };
             let place = &reader.places[partition];

@@ -30,13 +30,16 @@ mod cluster {
     mod conditions;
     mod control_plane;
     mod dead_letters;
+    mod edits;
     mod event_time;
     mod healing;
     mod hosting;
     mod monitoring;
     mod moves;
     mod notices;
+    mod on_call;
     mod rewind;
+    mod rollouts;
     mod scaling;
 }
 

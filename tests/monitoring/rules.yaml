@@ -28,7 +28,17 @@ tests:
       - {series: 'penstock_lag_measured_timestamp_seconds{namespace="n",service="good"}', values: 0+60x30}
       - {series: 'penstock_dead_letters_total{namespace="n",service="bad"}', values: 0x25 1x4}
       - {series: 'penstock_dead_letters_total{namespace="n",service="good"}', values: 7x30}
+      - {series: 'penstock_dead_letters_stored{namespace="n",service="bad"}', values: 3x70}
+      - {series: 'penstock_dead_letters_stored{namespace="n",service="good"}', values: 3x20 0x50}
+      - {series: 'penstock_rollout_halted{namespace="n",service="bad"}', values: 1x30}
+      - {series: 'penstock_rollout_halted{namespace="n",service="good"}', values: 0x30}
+      # It flows on its last good settings, so nobody is woken.
+      - {series: 'penstock_edit_held{namespace="n",service="held",reason="EditHeld"}', values: _x10 1x20}
+      - {series: 'penstock_service_ready{namespace="n",service="held",reason="EditHeld"}', values: _x10 0x20}
     promql_expr_test:
+      - expr: count by (service) (ALERTS{alertstate="firing", alertname="PenstockDeadLettersWaiting"})
+        eval_time: 65m
+        exp_samples: [{labels: '{service="bad"}', value: 1}]
       - expr: count by (alertname) (ALERTS{alertstate="firing", service!="bad", circuit!="bad", controller!="group"})
         eval_time: 9m
         exp_samples: []
@@ -44,3 +54,5 @@ tests:
           - {labels: '{alertname="PenstockRetentionNear",service="bad"}', value: 1}
           - {labels: '{alertname="PenstockLagUnknown",service="bad"}', value: 1}
           - {labels: '{alertname="PenstockDeadLetters",service="bad"}', value: 1}
+          - {labels: '{alertname="PenstockRolloutHalted",service="bad"}', value: 1}
+          - {labels: '{alertname="PenstockEditHeld",service="held"}', value: 1}

@@ -12,11 +12,11 @@ use tokio::sync::Notify;
 use super::{
     pod::Pod,
     process::Azure,
-    scenario::{Condition, HOUR, SECOND},
+    scenario::{Condition, Flaw, HOUR, SECOND},
     world::{World, timestamp},
 };
 use crate::{
-    api::{Activation, Circuit, CircuitState, CircuitStatus},
+    api::{Activation, Circuit, CircuitState, CircuitStatus, PackageRollout, PartitionedService},
     operator::{
         Worker, circuit,
         circuit::plan::Plan,
@@ -46,6 +46,8 @@ pub struct Cluster {
     pods: BTreeMap<String, Arc<Pod>>,
     /// By node: when it is heard from again.
     cut_off: BTreeMap<String, u64>,
+    /// By revision.
+    flaws: BTreeMap<String, Flaw>,
     /// A pod has news.
     pub changed: Arc<Notify>,
     /// How often the circuit has opened from being closed.
@@ -78,9 +80,19 @@ impl Cluster {
         scenario.spec.as_object().into_iter().flatten().for_each(|(name, value)| spec[name] = value.clone());
         let circuit = json!({"spec": scenario.circuit});
 
-        let (surveys, pods, cut_off, changed) = Default::default();
-        let mut cluster =
-            Self { world, azure, caches: caches.clone(), surveys, version: 0, pods, cut_off, changed, openings: 0 };
+        let (surveys, pods, cut_off, flaws, changed) = Default::default();
+        let mut cluster = Self {
+            world,
+            azure,
+            caches: caches.clone(),
+            surveys,
+            version: 0,
+            pods,
+            cut_off,
+            flaws,
+            changed,
+            openings: 0,
+        };
         cluster.write(&caches.packages, object(NAME, package));
         cluster.write(&caches.circuits, object(NAME, circuit));
         cluster.write(&caches.services, object(NAME, json!({"spec": spec})));
@@ -124,6 +136,18 @@ impl Cluster {
             service.spec.instance_count = instances as i32;
             service.metadata.generation = service.metadata.generation.map(|generation| generation + 1);
         });
+    }
+
+    pub fn release(&mut self, flaw: Option<Flaw>) {
+        let caches = self.caches.clone();
+        self.edit(&caches.packages, NAME, |package| {
+            package.spec.code_packages[0].image = flaw.map_or("i".to_owned(), |flaw| format!("{flaw:?}"));
+        });
+        self.flaws.extend(flaw.map(|flaw| (caches.packages.get(&key(NAME)).unwrap().spec.revision(), flaw)));
+    }
+
+    pub fn service(&self) -> PartitionedService {
+        Arc::unwrap_or_clone(self.caches.services.get(&key(NAME)).unwrap())
     }
 
     /// One of the running pods that have been granted a hub partition, with its name.
@@ -217,27 +241,48 @@ impl Cluster {
         if let (Some(survey), Some(epoch)) = (self.surveys.lock().get_mut(&key(NAME)), plan.epochs.get(NAME)) {
             survey.highest_epoch = survey.highest_epoch.max(*epoch);
         }
+        let (dies_after, start) = (world.has(Condition::OperatorDying).then(|| world.random().u64(0..3)), self.version);
+        // What it has not written is lost with it, and so is what it has learned.
+        let survives = |cluster: &Self| {
+            let is_dead = dies_after.is_some_and(|writes| cluster.version > start + writes);
+            if is_dead {
+                cluster.surveys.lock().clear();
+            }
+            (!is_dead).then_some(())
+        };
+        if let Some(spec) = group.rollout.clone().filter(|new| group.stored.as_ref().is_none_or(|old| old.spec != *new))
+        {
+            let rollout: PackageRollout = object(&group.key.shared_name().name, json!({"spec": spec}));
+            self.write(&caches.rollouts, rollout);
+        }
         for mut activation in plan.create.iter().cloned() {
+            survives(self)?;
             let meta = &mut activation.metadata;
             (meta.uid, meta.generation, meta.creation_timestamp) =
                 (meta.name.clone(), Some(1), Some(timers.now.into()));
             self.write(&caches.activations, activation);
         }
-        for draft in &plan.drafts {
-            let (name, old) = (&draft.seen.name, &draft.seen.activation);
+        for draft in plan.in_writing_order() {
+            survives(self)?;
+            let old = &draft.seen.activation;
             if draft.spec != old.spec {
-                self.edit(&caches.activations, name, |new| {
+                self.edit(&caches.activations, &draft.seen.name, |new| {
                     (new.spec, new.metadata.generation) =
                         (draft.spec.clone(), old.metadata.generation.map(|last| last + 1));
                 });
             }
+        }
+        for draft in &plan.drafts {
+            survives(self)?;
+            let name = &draft.seen.name;
             match &draft.seen.pod {
                 None if draft.is_spent() => self.delete(&caches.activations, name),
-                None if !draft.spec.retiring => self.start_pod(old),
+                None if !draft.spec.retiring => self.start_pod(&draft.seen.activation),
                 Some(pod) if draft.spec.retiring && pod.metadata.deletion_timestamp.is_none() => self.delete_pod(name),
                 _ => {}
             }
         }
+        survives(self)?;
         let status = group::status::status(&group, &group.members[0], &plan, Default::default(), timers.now);
         if group.members[0].service.status.as_ref() != Some(&status) {
             self.edit(&caches.services, NAME, |service| service.status = Some(status));
@@ -256,8 +301,11 @@ impl Cluster {
         let mut pod: core::Pod = object(&name, json!({"spec": {"nodeName": node, "containers": []}}));
         pod.metadata.owner_references = Some(activation.owner_ref(&()).into_iter().collect());
         self.write(&self.caches.clone().pods, pod);
-        let grace = activation.spec.grace();
-        self.pods.insert(name, Pod::start(&self.world, &self.azure, node, grace, self.changed.clone()));
+        let (grace, flaw) = (activation.spec.grace(), self.flaws.get(&activation.spec.revision).copied());
+        self.pods.insert(
+            name,
+            Pod::start(&self.world, &self.azure, (node, flaw.unwrap_or(Flaw::Harmless)), grace, self.changed.clone()),
+        );
     }
 
     /// What kubelets and workers exchange with the API server.

@@ -11,7 +11,7 @@ use super::{
     downstream::CALL_TIME,
     history::Fact,
     hub::epoch_of,
-    scenario::{Condition, MINUTE, SECOND},
+    scenario::{Condition, Flaw, MINUTE, SECOND},
     world::World,
 };
 use crate::{
@@ -36,12 +36,13 @@ struct State {
 #[derive(Clone)]
 pub struct PodHandler {
     world: Arc<World>,
+    pub flaw: Flaw,
     state: Arc<Mutex<State>>,
 }
 
 impl PodHandler {
-    pub fn new(world: Arc<World>) -> Self {
-        Self { world, state: Arc::default() }
+    pub fn new(world: Arc<World>, flaw: Flaw) -> Self {
+        Self { world, flaw, state: Arc::default() }
     }
 
     /// Allows repeats of what its worker has delivered, and of what that delivers in the time to come.
@@ -59,7 +60,8 @@ impl PodHandler {
         }
         let planned =
             events.iter().map(|event| (event.sequence, world.scenario.events[partition][event.sequence as usize]));
-        let natures: Vec<_> = planned.clone().map(|(_, event)| event.nature).collect();
+        let natures: Vec<_> =
+            planned.clone().map(|(sequence, event)| self.flaw.makes_of(sequence, event.nature)).collect();
         let downstream = &mut *world.downstream.lock();
         let (took, outcome) = downstream.answer(&natures, now, timeout.get().as_millis() as u64);
 

@@ -11,6 +11,7 @@ mod hub;
 mod pod;
 mod process;
 mod random_runs;
+mod releases;
 mod run;
 mod scenario;
 mod scenarios;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     handler::PodHandler,
     process::{Azure, Process},
+    scenario::Flaw,
     world::World,
 };
 use crate::{
@@ -46,10 +47,16 @@ pub struct Pod {
 
 impl Pod {
     /// `grace` is how long its worker may take to stop.
-    pub fn start(world: &Arc<World>, azure: &Azure, node: String, grace: Duration, changed: Arc<Notify>) -> Arc<Self> {
+    pub fn start(
+        world: &Arc<World>,
+        azure: &Azure,
+        (node, flaw): (String, Flaw),
+        grace: Duration,
+        changed: Arc<Notify>,
+    ) -> Arc<Self> {
         let pod = Arc::new(Self {
             node,
-            handler: PodHandler::new(world.clone()),
+            handler: PodHandler::new(world.clone(), flaw),
             process: Mutex::default(),
             state: Mutex::default(),
             assignment: watch::Sender::default(),
@@ -66,6 +73,9 @@ impl Pod {
     }
 
     async fn run(self: Arc<Self>, world: Arc<World>, azure: Azure, grace: Duration) {
+        if self.handler.flaw == Flaw::NoImage {
+            self.deleted.cancelled().await;
+        }
         while self.deleted.run_until_cancelled(sleep(START_TIME)).await.is_some() {
             let process = Process::new(world.clone(), self.handler.clone());
             let ports = Ports {

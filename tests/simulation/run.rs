@@ -14,7 +14,7 @@ use super::{
     store::DistantStore,
     world::{Record, World},
 };
-use crate::api::{CircuitRequest, CircuitStatus, Reason};
+use crate::api::{CircuitRequest, CircuitStatus, PartitionedService, Reason};
 
 /// How long the API server takes over a round of writes.
 const API_TIME: Duration = Duration::from_millis(20);
@@ -25,6 +25,7 @@ pub struct Run {
     pub partitions: Vec<Record>,
     pub status: CircuitStatus,
     pub openings: usize,
+    pub service: PartitionedService,
     /// The upsets that found something to hit.
     pub faults: usize,
 }
@@ -66,7 +67,7 @@ async fn play(mut scenario: Scenario, limit: u64) -> Run {
     }
     (0..world.scenario.events.len()).for_each(|partition| world.record(partition, [Fact::Ended]));
     let partitions = std::mem::take(&mut *world.records.lock());
-    Run { partitions, status: cluster.circuit_status(), openings: cluster.openings, faults }
+    Run { partitions, status: cluster.circuit_status(), openings: cluster.openings, service: cluster.service(), faults }
 }
 
 /// `None` if there is nothing to hit.
@@ -112,6 +113,7 @@ fn inflict(upset: Upset, world: &World, hub: &Hub, cluster: &mut Cluster) -> Opt
                 cluster.shake_pods(None, 0);
             }
         }
+        Upset::Release(flaw) => cluster.release(flaw),
         Upset::Scale(instances) => cluster.scale(instances),
         Upset::ByHand(action) => cluster.edit_circuit(|circuit| {
             circuit.status.get_or_insert_default().request = Some(CircuitRequest { action, note: String::new() });

@@ -49,6 +49,28 @@ pub enum Upset {
     /// The service gets this many instances.
     Scale(usize),
     ByHand(CircuitAction),
+    /// The package gets a revision with this flaw. The same flaw again is the same revision, as `None` is the first.
+    Release(Option<Flaw>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// It is a new revision, and no worse.
+    Harmless,
+    /// It treats every event as one of this nature.
+    Always(Nature),
+    OneInTen,
+    NoImage,
+}
+
+impl Flaw {
+    pub fn makes_of(self, sequence: i64, nature: Nature) -> Nature {
+        match self {
+            Self::Always(poison) => poison,
+            Self::OneInTen if sequence % 10 == 3 => Nature::Failing,
+            _ => nature,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +82,8 @@ pub enum Condition {
     StoreAway,
     HubAway,
     OperatorAway,
+    /// It dies part of the way through most passes, and another takes over.
+    OperatorDying,
     DiskFull,
 }
 

@@ -18,7 +18,7 @@ use crate::{
 
 const ORDERINGS: [&str; 2] = ["Partition", "Key"];
 
-fn plain(events: Vec<Vec<Planned>>, delivery: Value) -> Scenario {
+pub fn plain(events: Vec<Vec<Planned>>, delivery: Value) -> Scenario {
     Scenario {
         seed: seed(),
         spec: Value::Null,
@@ -31,7 +31,7 @@ fn plain(events: Vec<Vec<Planned>>, delivery: Value) -> Scenario {
     }
 }
 
-fn stream(count: u64, every: u64, nature: impl Fn(u64) -> Nature) -> Vec<Planned> {
+pub fn stream(count: u64, every: u64, nature: impl Fn(u64) -> Nature) -> Vec<Planned> {
     (0..count).map(|n| Planned { arrives: n * every, key: (n % 7) as u8, nature: nature(n) }).collect()
 }
 
@@ -41,7 +41,7 @@ fn poison_at(places: Range<u64>, poison: Nature) -> impl Fn(u64) -> Nature {
 
 /// Holds the run to the promises, and to getting through.
 #[track_caller]
-fn run(scenario: &Scenario, limit: u64, case: &str) -> Run {
+pub fn run(scenario: &Scenario, limit: u64, case: &str) -> Run {
     let run = simulate(scenario, limit);
     let circuit = &run.status;
     assert_eq!(run.breach(scenario), None, "{case}; the circuit is {:?}: {}", circuit.state, circuit.message);

@@ -41,7 +41,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "penstock.monitoringLabels" . | nindent 4 }}
-spec: {{- .Files.Get "monitoring/rules.yaml" | nindent 2 }}
+spec: {{- .Files.Get "monitoring/rules.yaml" | replace "docs/runbook.md" .Values.monitoring.runbookUrl | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

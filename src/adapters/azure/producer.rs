@@ -1,7 +1,8 @@
 //! Publishing to a hub.
 
-use azure_core_amqp::{AmqpError, AmqpErrorKind, AmqpMessage, error::AmqpErrorCondition};
+use azure_core_amqp::{AmqpError, AmqpErrorKind, AmqpMessage, AmqpSimpleValue, error::AmqpErrorCondition};
 use azure_messaging_eventhubs::{EventDataBatchOptions, EventHubsError, ProducerClient, SendMessageOptions};
+use serde_json::Value;
 
 use super::{
     HubAccess, causes,
@@ -9,7 +10,10 @@ use super::{
     hub::{no_retries, transport},
     target::Target,
 };
-use crate::api::{Problem, Reason};
+use crate::{
+    api::{Problem, Reason},
+    rules::event::Event,
+};
 
 /// Which hub partition events go to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +44,8 @@ impl Producer {
         Ok(Self { client, target })
     }
 
-    /// Sends as many of `bodies` as fit one batch and returns how many: none if the first is too large.
-    pub async fn send(&self, route: &Route, bodies: &[Vec<u8>]) -> Result<usize, Problem> {
+    /// Sends as many of `events` as fit one batch and returns how many: none if the first is too large.
+    pub async fn send(&self, route: &Route, events: &[Event]) -> Result<usize, Problem> {
         let mut options = EventDataBatchOptions::default();
         match route {
             Route::Any => {}
@@ -50,12 +54,12 @@ impl Producer {
         }
         let send = async {
             let batch = self.client.create_batch(Some(options)).await?;
-            for body in bodies {
-                if !batch.try_add_event_data(body.clone(), None)? {
+            for event in events {
+                if !batch.try_add_amqp_message(message(event), None)? {
                     break;
                 }
             }
-            match (batch.len(), bodies.first()) {
+            match (batch.len(), events.first()) {
                 (0, Some(first)) => self.send_alone(route, first).await,
                 (count, _) => self.client.send_batch(batch, None).await.map(|()| count),
             }
@@ -64,8 +68,8 @@ impl Producer {
     }
 
     /// The SDK counts the first event of a batch twice, so one of over half the hub's limit fits none.
-    async fn send_alone(&self, route: &Route, body: &[u8]) -> Result<usize, EventHubsError> {
-        let (mut message, mut options) = (AmqpMessage::builder().with_body(vec![body.to_vec()]).build(), None);
+    async fn send_alone(&self, route: &Route, event: &Event) -> Result<usize, EventHubsError> {
+        let (mut message, mut options) = (message(event), None);
         match route {
             Route::Any => {}
             Route::Key(key) => message.add_message_annotation("x-opt-partition-key".into(), key.clone()),
@@ -81,6 +85,24 @@ impl Producer {
         // Every batch has been acknowledged, so a failure here loses nothing.
         let _ = self.target.call(self.client.close()).await;
     }
+}
+
+/// Its body and its properties, which have the types that JSON has kept of them.
+fn message(event: &Event) -> AmqpMessage {
+    let mut builder = AmqpMessage::builder().with_body(vec![event.body.clone()]);
+    for (name, value) in event.properties.to_map() {
+        let value = match (value.as_i64(), value.as_u64(), value.as_f64(), value) {
+            (Some(integer), ..) => AmqpSimpleValue::Long(integer),
+            (_, Some(integer), ..) => AmqpSimpleValue::ULong(integer),
+            (_, _, Some(number), _) => AmqpSimpleValue::Double(number),
+            (.., Value::Null) => AmqpSimpleValue::Null,
+            (.., Value::Bool(truth)) => AmqpSimpleValue::Boolean(truth),
+            (.., Value::String(text)) => AmqpSimpleValue::String(text),
+            (.., other) => AmqpSimpleValue::String(other.to_string()),
+        };
+        builder = builder.add_application_property(name, value);
+    }
+    builder.build()
 }
 
 fn is_too_large(error: &EventHubsError) -> bool {

@@ -164,6 +164,6 @@ fn hosted(Service { object, endpoint, circuit }: &Service, known: Vec<&(InputSta
         service_type: endpoint.as_ref().map(|endpoint| endpoint.service_type.clone()),
         replicas,
         processing: circuit.clone().and_then(|circuit| object.processing(sources, circuit)),
-        replays: Vec::new(),
+        ..HostedService::default()
     }
 }

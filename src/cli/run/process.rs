@@ -69,6 +69,9 @@ pub fn start_all(manifests: &Manifests) -> Result<Vec<Process>, Error> {
             package_name: package_name.clone(),
             ..ActivationSpec::default()
         };
+        for init in &package.spec.pod_template.init_containers {
+            warn!("init container {package_name}/{} is not run here; do its work yourself first", init.name);
+        }
         for code in &package.spec.code_packages {
             let name = format!("{package_name}/{}", code.name);
             if code.command.is_empty() {

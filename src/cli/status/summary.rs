@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::api::{
-    Activation, Autoscaling, Circuit, CircuitState, EventTimeStatus, HubPartition, PartitionedService, Problem, Reason,
+    Activation, Autoscaling, Circuit, CircuitState, EventTimeStatus, HubPartition, LagStatus, PartitionedService,
+    Problem, Reason,
 };
 
 /// Figures that have stood this long have been measured again and found the same, so their events have aged.
@@ -25,6 +26,11 @@ pub struct Summary {
     pub autoscaling: Option<Autoscaling>,
     pub circuit: Option<CircuitSummary>,
     pub lag: Option<Lag>,
+    pub outlook: Option<Outlook>,
+    /// Counted up to 100.
+    pub dead_letters: u32,
+    /// How a revision stands that has replaced the pods and is still on trial.
+    pub trial: Option<String>,
     pub event_time: Option<EventTimeStatus>,
     pub hub_partitions: Vec<Row>,
     /// Conditions that are false for another reason than `Ready`'s.
@@ -46,6 +52,31 @@ pub struct CircuitSummary {
 pub struct Lag {
     pub events: i64,
     pub seconds: i64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outlook {
+    pub handled_per_minute: i64,
+    pub arriving_per_minute: i64,
+    /// At these rates, if the lag is shrinking.
+    pub caught_up_in_seconds: Option<i64>,
+    pub expires_in_seconds: Option<i64>,
+}
+
+impl Outlook {
+    fn new(lag: &LagStatus, now: Timestamp) -> Option<Self> {
+        let is_moving = now.duration_since(lag.changed?) < REMEASURED;
+        let [handled, arriving] =
+            [lag.handled_per_minute, lag.arriving_per_minute].map(|rate| if is_moving { rate } else { 0 });
+        Some(Self {
+            handled_per_minute: handled,
+            arriving_per_minute: arriving,
+            caught_up_in_seconds: (handled > arriving)
+                .then(|| lag.events.saturating_mul(60) / handled.saturating_sub(arriving)),
+            expires_in_seconds: lag.expires.map(|time| time.duration_since(now).as_secs().max(0)),
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -92,6 +123,12 @@ impl Summary {
             replicas: status.ready,
             autoscaling: service.spec.autoscaling.clone(),
             circuit: circuits.iter().find(is_its).and_then(circuit),
+            outlook: status.lag.as_ref().and_then(|lag| Outlook::new(lag, now)),
+            dead_letters: status.dead_letters,
+            trial: service
+                .condition("Updated")
+                .filter(|it| it.reason == Reason::OnTrial.to_string())
+                .map(|it| it.message.clone()),
             lag: status.lag.filter(|lag| lag.changed.is_some()).map(|lag| Lag { events: lag.events, seconds }),
             event_time: status.event_time,
             reason,

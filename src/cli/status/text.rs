@@ -1,9 +1,9 @@
 //! Summaries for a person to read.
 
-use super::summary::{CircuitSummary, Row, Summary};
+use super::summary::{CircuitSummary, Lag, Outlook, Row, Summary};
 use crate::{
-    api::{CircuitState, Reason, one_line, whole_second},
-    cli::terminal::{judged, or_dash, table},
+    api::{CircuitState, DEAD_LETTERS_COUNTED, Reason, one_line, whole_second},
+    cli::terminal::{judged, or_dash, printable, table},
 };
 
 /// Beyond these, the table still names each one's reason.
@@ -23,9 +23,49 @@ fn verdict(summary: &Summary) -> String {
     if summary.message.is_empty() { reason } else { format!("{reason}: {}", printable(&summary.message)) }
 }
 
-/// A worker writes its own reports, and a terminal obeys control characters.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+/// Of two rates, within this part of each other, neither is said to lead.
+const EVEN: i64 = 20;
+
+fn lag(Lag { events, seconds }: Lag, outlook: Option<Outlook>) -> String {
+    let trend = outlook.filter(|_| events > 0).map_or(String::new(), |it| {
+        let (handled, arriving) = (it.handled_per_minute, it.arriving_per_minute);
+        match it.caught_up_in_seconds {
+            _ if handled == 0 => "; none is being handled".to_owned(),
+            _ if handled.abs_diff(arriving) <= (handled / EVEN).unsigned_abs() => "; steady".to_owned(),
+            Some(left) => format!("; shrinking, gone in about {}", age(left)),
+            None => "; growing".to_owned(),
+        }
+    });
+    format!("{events} events, {} behind{trend}", age(seconds))
+}
+
+fn rate(outlook: Outlook) -> String {
+    let per_second = |per_minute: i64| format!("{:.*}", usize::from(per_minute < 600), per_minute as f64 / 60.0);
+    format!(
+        "{} events a second handled, {} arriving",
+        per_second(outlook.handled_per_minute),
+        per_second(outlook.arriving_per_minute)
+    )
+}
+
+fn expiry(summary: &Summary) -> Option<String> {
+    match summary.outlook?.expires_in_seconds {
+        Some(seconds) => Some(format!("in about {} an unread event expires, if none is handled", age(seconds))),
+        None if summary.lag?.seconds >= 300 => Some("not known; a hub's input can state its retention".to_owned()),
+        None => None,
+    }
+}
+
+fn dead_letters(summary: &Summary) -> Option<String> {
+    let more = if summary.dead_letters >= DEAD_LETTERS_COUNTED { " or more" } else { "" };
+    (summary.dead_letters > 0).then(|| format!("{}{more}", summary.dead_letters))
+}
+
+/// What is amiss with a service that may be ready all the same.
+fn notes(summary: &Summary) -> String {
+    let reasons = summary.warnings.iter().filter_map(|warning| Some(warning.split_once(": ")?.0.to_owned()));
+    let all: Vec<_> = reasons.chain(dead_letters(summary).map(|count| format!("{count} dead letters"))).collect();
+    if all.is_empty() { String::new() } else { format!(" ({})", printable(&all.join(", "))) }
 }
 
 pub fn many(summaries: &[Summary], with_namespace: bool) -> String {
@@ -36,7 +76,7 @@ pub fn many(summaries: &[Summary], with_namespace: bool) -> String {
             or_dash(summary.circuit.as_ref().map(|circuit| format!("{:?}", circuit.state))),
             or_dash(summary.lag.map(|lag| lag.events)),
             or_dash(summary.lag.map(|lag| age(lag.seconds))),
-            verdict(summary),
+            verdict(summary) + &notes(summary),
         ]
     };
     match summaries {
@@ -56,7 +96,12 @@ pub fn one(summary: &Summary) -> String {
         (!summary.replicas.is_empty())
             .then(|| ("Replicas", format!("{} ready{}", summary.replicas, bounds.unwrap_or_default()))),
     );
-    facts.extend(summary.lag.map(|lag| ("Lag", format!("{} events, {} behind", lag.events, age(lag.seconds)))));
+    facts.extend(summary.trial.as_ref().map(|trial| ("Trial", printable(trial))));
+    facts.extend(summary.outlook.map(|outlook| ("Rate", rate(outlook))));
+    facts.extend(summary.lag.map(|it| ("Lag", lag(it, summary.outlook))));
+    facts.extend(expiry(summary).map(|expiry| ("Expiry", expiry)));
+    let advice = |count| format!("{count} dead letters; see penstock dead-letters summary {}", summary.name);
+    facts.extend(dead_letters(summary).map(|count| ("Set aside", advice(count))));
     facts.extend(summary.event_time.map(|it| {
         let (held, counts) = (it.held, it.counts);
         (
@@ -115,4 +160,36 @@ fn cells(row: &Row) -> [String; 7] {
         or_dash(row.lag.map(|lag| age(lag.seconds))),
         state,
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn shown(handled: i64, arriving: i64, changed: &str) -> String {
+        let lag = json!({
+            "events": 36_000, "changed": changed, "expires": "2026-01-01T05:00:00Z",
+            "handledPerMinute": handled, "arrivingPerMinute": arriving,
+        });
+        let service = json!({"metadata": {"name": "s"}, "spec": {"packageName": "p"}, "status": {"lag": lag, "deadLetters": 100}});
+        one(&Summary::new(&from_value(service).unwrap(), &[], &[], "2026-01-01T00:01:00Z".parse().unwrap()))
+    }
+
+    #[test]
+    fn it_says_where_the_lag_is_heading() {
+        let (now, earlier) = ("2026-01-01T00:00:55Z", "2026-01-01T00:00:00Z");
+        for (text, expected) in [
+            (shown(6000, 2400, now), "100 events a second handled, 40 arriving"),
+            (shown(6000, 2400, now), "shrinking, gone in about 10m"),
+            (shown(6000, 6100, now), "; steady"),
+            (shown(30, 6000, now), "; growing"),
+            (shown(6000, 2400, earlier), "; none is being handled"),
+            (shown(0, 0, now), "in about 4h an unread event expires"),
+            (shown(0, 0, now), "100 or more dead letters"),
+        ] {
+            assert!(text.contains(expected), "{expected}: {text}");
+        }
+    }
 }

@@ -38,11 +38,6 @@ impl GroupKey {
             .unwrap_or_else(|| self.shared_name().name)
     }
 
-    /// The name of the group's ServiceAccount, Role, RoleBinding and PodDisruptionBudget.
-    pub fn shared_name(&self) -> Key {
-        Key::new(&self.namespace, &names::pair(&self.application, &self.package))
-    }
-
     /// The labels of all its pods.
     pub fn labels(&self) -> BTreeMap<String, String> {
         BTreeMap::from([

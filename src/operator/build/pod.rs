@@ -19,6 +19,8 @@ use crate::{
 };
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The kubelet then puts the end of a crashed container's log in the pod's status.
+const LAST_WORDS: &str = "FallbackToLogsOnError";
 
 /// The labels that follow the replicas, and that Services select.
 pub fn hosting_labels(spec: &ActivationSpec) -> BTreeMap<String, String> {
@@ -35,7 +37,9 @@ pub fn hosting_labels(spec: &ActivationSpec) -> BTreeMap<String, String> {
 pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worker) -> core::Pod {
     let (spec, template, group) = (&activation.spec, &package.pod_template, GroupKey::of_activation(activation));
     let mut kin = group.labels();
-    kin.insert(names::MODE.to_owned(), format!("{:?}", spec.mode()));
+    // A trial's pod may share a node with one of the others, whose rule against that goes by this label.
+    let is_apart = spec.beside && spec.mode() == ActivationMode::SharedProcess;
+    kin.insert(names::MODE.to_owned(), if is_apart { "Beside".to_owned() } else { format!("{:?}", spec.mode()) });
     let mut labels = template.labels.clone();
     labels.extend(kin.clone().into_iter().chain(hosting_labels(spec)));
     labels.insert(names::REVISION.to_owned(), spec.revision.clone());
@@ -56,7 +60,7 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
     };
 
     let mut pod = core::PodSpec {
-        init_containers: Some(sidecars),
+        init_containers: Some(template.init_containers.iter().cloned().map(init_container).chain(sidecars).collect()),
         containers,
         volumes: Some(volumes),
         service_account_name: Some(group.account_name(Some(package))),
@@ -72,7 +76,9 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
         runtime_class_name: template.runtime_class_name.clone(),
         ..core::PodSpec::default()
     };
-    spread(&mut pod, spec, kin);
+    if !spec.beside {
+        spread(&mut pod, spec, kin);
+    }
     let metadata = ObjectMeta {
         namespace: activation.namespace(),
         name: Some(activation.name_any()),
@@ -125,6 +131,12 @@ fn spread(pod: &mut core::PodSpec, spec: &ActivationSpec, mut kin: BTreeMap<Stri
     }
 }
 
+fn init_container(mut init: core::Container) -> core::Container {
+    init.security_context = Some(container_security(init.security_context));
+    init.termination_message_policy.get_or_insert_with(|| LAST_WORDS.to_owned());
+    init
+}
+
 fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {
     let given = spec.variables(code).into_iter().map(|(name, value)| core::EnvVar {
         name: name.to_owned(),
@@ -151,6 +163,7 @@ fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {
         startup_probe: code.startup_probe,
         lifecycle: code.lifecycle,
         security_context: Some(container_security(code.security_context)),
+        termination_message_policy: Some(LAST_WORDS.to_owned()),
         ..core::Container::default()
     }
 }

@@ -4,11 +4,14 @@ use futures::{StreamExt, stream};
 
 use super::{
     error::Error,
+    letters::{self, Letters},
+    peek::Peek,
+    piece,
     read::{Target, replayed},
     rewind, skip,
 };
 use crate::{
-    api::{Action, Command, CommandSpec, CommandStatus, FailingHead, InputStatus, LetterResult, Problem},
+    api::{Action, Command, CommandStatus, FailingHead, InputStatus, Problem},
     operator::shared::caches::Caches,
     worker::{
         ports::{Connector, Store},
@@ -16,71 +19,64 @@ use crate::{
     },
 };
 
-/// With JSON's escapes, a piece still fits an object in etcd.
-const PIECE: usize = 512 << 10;
+pub enum Step {
+    /// For a worker or the group controller.
+    Wait,
+    /// These of a replay's letters do not exist, and a worker can be given the others.
+    NoteAbsent(Vec<String>),
+    Answer(Box<CommandStatus>),
+}
 
-/// Returns the answer, or `None` while it waits for a worker or the group controller.
-pub async fn apply(caches: &Caches, target: &Target<'_>, command: &Command) -> Result<Option<CommandStatus>, Error> {
-    let (CommandSpec { hub_partition, letters, from, .. }, known) = (&command.spec, target.known);
-    let store = async || target.credentials.store(target.checkpoints).await;
-    let partition = hub_partition.as_deref().ok_or(Error::Incomplete("hubPartition"));
+pub async fn apply(caches: &Caches, target: &Target<'_>, command: &Command) -> Result<Step, Error> {
+    let (spec, known, status) = (&command.spec, target.known, command.status.clone().unwrap_or_default());
+    let partition = spec.hub_partition.as_deref().ok_or(Error::Incomplete("hubPartition"));
     let mut answer = CommandStatus::default();
-    match command.spec.action {
-        Action::List => {
-            let store = store().await?;
-            (answer.letters, answer.next) =
-                DeadLetterStore::new(&*store, &known.source).list(partition.ok(), from.as_deref()).await?;
-        }
+    if status.absent.is_some() {
+        let Some(reported) = replayed(caches, target.service, command)? else { return Ok(Step::Wait) };
+        answer.results = letters::with_absent(&spec.letters, &reported);
+        return Ok(Step::Answer(answer.into()));
+    }
+    let store = &*target.credentials.store(target.checkpoints).await?;
+    let letters = Letters { store: DeadLetterStore::new(store, &known.source), input: target.input, spec };
+    match spec.action {
+        Action::List => answer = letters.list().await?,
+        Action::Summary => answer = letters.summary().await?,
+        Action::Export => answer = letters.export().await?,
+        Action::Purge => answer = letters.purge().await?,
+        Action::Replay => return Ok(Step::NoteAbsent(letters.absent().await?)),
         Action::Show => {
-            let letter = letters.first().ok_or(Error::Incomplete("letters"))?;
-            let text = DeadLetterStore::new(&*store().await?, &known.source).text(partition?, letter).await?;
-            let start = text.floor_char_boundary(from.as_ref().and_then(|from| from.parse().ok()).unwrap_or(0));
-            let end = text.floor_char_boundary(start + PIECE);
-            (answer.content, answer.next) = (text[start..end].to_owned(), (end < text.len()).then(|| end.to_string()));
+            let letter = spec.letters.first().ok_or(Error::Incomplete("letters"))?;
+            answer = piece::of(&letters.store.text(partition?, letter).await?, spec.from.as_deref());
         }
-        Action::Purge => {
-            answer.results = purge(&DeadLetterStore::new(&*store().await?, &known.source), partition?, letters).await
-        }
-        Action::Heads => answer.heads = heads(&*store().await?, known, partition.ok()).await?,
-        Action::Replay => {
-            partition?;
-            let Some(results) = replayed(caches, target.service, command)? else { return Ok(None) };
-            answer.results = results;
+        Action::Heads => answer.heads = heads(store, known, partition.ok()).await?,
+        Action::Peek if spec.pause && partition.is_ok() && status.epoch.is_none() => return Ok(Step::Wait),
+        Action::Peek => {
+            let package = caches.package_of(target.service).ok_or(Error::NoHandler)?;
+            let endpoint =
+                package.endpoint(target.service.spec.service_type.as_deref(), true)?.ok_or(Error::NoHandler)?;
+            answer = Peek { target, spec, id: partition?, epoch: status.epoch }.show(store, &endpoint).await?;
         }
         Action::Skip => {
-            let (id, sequence) = (partition?, command.spec.sequence_number.ok_or(Error::Incomplete("sequenceNumber"))?);
-            let Some(epoch) = command.status.as_ref().and_then(|status| status.epoch) else { return Ok(None) };
-            match command.spec.until_success {
-                true => skip::skip_until_success(target, &*store().await?, id, sequence, epoch).await?,
-                false => skip::skip(target, &*store().await?, id, sequence, epoch).await?,
+            let (id, sequence) = (partition?, spec.sequence_number.ok_or(Error::Incomplete("sequenceNumber"))?);
+            let Some(epoch) = status.epoch else { return Ok(Step::Wait) };
+            match spec.until_success {
+                true => skip::skip_until_success(target, store, id, sequence, epoch).await?,
+                false => skip::skip(target, store, id, sequence, epoch).await?,
             }
         }
         Action::Rewind => {
-            let (goal, epoch) = (rewind::goal(&command.spec)?, command.status.as_ref().and_then(|status| status.epoch));
-            if epoch.is_none() && !command.spec.dry_run {
-                return Ok(None);
+            let (goal, epoch) = (rewind::goal(spec)?, status.epoch.filter(|_| !spec.dry_run));
+            if epoch.is_none() && !spec.dry_run {
+                return Ok(Step::Wait);
             }
-            let ids = known.hub_partitions.iter().filter(|id| hub_partition.as_ref().is_none_or(|only| only == *id));
-            let (store, replay_id) = (store().await?, command.metadata.uid.clone().unwrap_or_default());
-            let rewind = rewind::Rewind {
-                target,
-                store: &*store,
-                goal,
-                replay_id,
-                epoch: epoch.filter(|_| !command.spec.dry_run),
-            };
+            let ids =
+                known.hub_partitions.iter().filter(|id| spec.hub_partition.as_ref().is_none_or(|only| only == *id));
+            let replay_id = command.metadata.uid.clone().unwrap_or_default();
+            let rewind = rewind::Rewind { target, store, goal, replay_id, epoch };
             answer.moves = stream::iter(ids).map(|id| rewind.one(id)).buffered(8).collect().await;
         }
     }
-    Ok(Some(answer))
-}
-
-async fn purge(dead_letters: &DeadLetterStore<'_>, partition: &str, letters: &[String]) -> Vec<LetterResult> {
-    let remove = async |letter: &String| LetterResult {
-        letter: letter.clone(),
-        error: dead_letters.remove(partition, letter).await.err().map(|problem| problem.message),
-    };
-    stream::iter(letters).map(remove).buffered(8).collect().await
+    Ok(Step::Answer(answer.into()))
 }
 
 async fn heads(store: &dyn Store, known: &InputStatus, only: Option<&str>) -> Result<Vec<FailingHead>, Problem> {

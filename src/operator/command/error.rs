@@ -20,6 +20,21 @@ pub enum Error {
     NotTheHead(i64),
     #[error("the hub no longer has event {0}; set the input's onPositionLost: Skip")]
     Expired(i64),
+    #[error("the service has no handler to show it for; see kubectl describe psvc")]
+    NoHandler,
+    #[error(
+        "the hub lets nobody look beside a running reader; name a consumer group that nobody reads with \
+         --consumer-group, or stop the reader for a moment with --pause"
+    )]
+    BeingRead,
+    #[error("no event waits after the checkpoint, which is at {0}; choose one with --sequence")]
+    NothingWaits(i64),
+    #[error("the input has no event {0} yet, or a blob input has passed it")]
+    NotYet(i64),
+    #[error("event {asked} has expired or been compacted away; the next is {next}")]
+    Gone { asked: i64, next: i64 },
+    #[error("event {0} goes to the dead letters and not to the handler: {1}")]
+    Undeliverable(i64, String),
     #[error("{}", .0.message)]
     Problem(#[from] Problem),
 }

@@ -1,10 +1,11 @@
 //! Answers Commands with the service's own credentials.
 //!
-//! The group controller has a part in some: it gives a `Replay` to a worker, and takes the hub partitions of a `Skip` or
-//! a `Rewind` from their readers.
+//! The group controller has a part in some: it gives a `Replay` to a worker, and takes the hub partitions of a `Skip`, a
+//! `Rewind` or a `Peek` that pauses from their readers.
 
 use std::time::Duration;
 
+use apply::Step;
 use error::Error;
 use jiff::Timestamp;
 use kube::Client;
@@ -13,12 +14,15 @@ use tracing::info;
 use super::shared::{caches::Caches, credentials::ServiceCredentials, key::Key, queue::Outcome, writer::Writer};
 use crate::{
     adapters::system::System,
-    api::{Action, Command, CommandStatus},
+    api::{Command, CommandStatus},
     worker::ports::Clock,
 };
 
 mod apply;
 mod error;
+mod letters;
+mod peek;
+mod piece;
 mod read;
 mod rewind;
 mod skip;
@@ -40,8 +44,7 @@ pub async fn reconcile(context: &Context<'_>, key: Key) -> Outcome {
     };
     if let Some(finished) = command.status.as_ref().and_then(|status| status.finished) {
         // One with a name of its own may be kept in Git, which would make it again.
-        let changes = matches!(command.spec.action, Action::Replay | Action::Purge | Action::Skip | Action::Rewind);
-        if changes && command.metadata.generate_name.is_none() {
+        if command.spec.action.changes_something() && command.metadata.generate_name.is_none() {
             return Ok(None);
         }
         let end = finished.checked_add(KEEP).unwrap_or(finished);
@@ -51,20 +54,23 @@ pub async fn reconcile(context: &Context<'_>, key: Key) -> Outcome {
             writer.delete(&command, None).await.map(|()| None)
         };
     }
-    let answer = match answer(context, &key, &command).await {
-        Ok(None) => return Ok(None),
-        Ok(Some(answer)) => answer,
-        Err(error) => CommandStatus { error: Some(error.to_string()), ..CommandStatus::default() },
+    let finish = |answer: CommandStatus| {
+        info!(service = command.spec.service, action = ?command.spec.action, error = answer.error, "answered a command");
+        CommandStatus { finished: Some(Timestamp::now()), ..answer }
     };
-    info!(service = command.spec.service, action = ?command.spec.action, error = answer.error, "answered a command");
-    let status = CommandStatus { finished: Some(Timestamp::now()), ..answer };
+    let status = match answer(context, &key, &command).await {
+        Ok(Step::Wait) => return Ok(None),
+        Ok(Step::NoteAbsent(absent)) => CommandStatus { absent: Some(absent), ..CommandStatus::default() },
+        Ok(Step::Answer(answer)) => finish(*answer),
+        Err(error) => finish(CommandStatus { error: Some(error.to_string()), ..CommandStatus::default() }),
+    };
     match writer.patch_status(&command, serde_json::json!(status)).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(None),
     }
 }
 
-async fn answer(context: &Context<'_>, key: &Key, command: &Command) -> Result<Option<CommandStatus>, Error> {
+async fn answer(context: &Context<'_>, key: &Key, command: &Command) -> Result<Step, Error> {
     let name = &command.spec.service;
     let service = context.caches.services.get(&key.beside(name)).ok_or_else(|| Error::NoService(name.clone()))?;
     let target = read::target(&command.spec, &service, context.credentials.of(&service))?;

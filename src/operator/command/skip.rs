@@ -68,9 +68,9 @@ async fn skip_in(
         return Err(Error::NotTheHead(sequence));
     }
 
-    let event = tokio::time::timeout(READ_DEADLINE, connection.event(id, &position, sequence, epoch)).await;
+    let event = tokio::time::timeout(READ_DEADLINE, connection.event(id, &position, sequence, Some(epoch))).await;
     let event = event.map_err(|_| Reason::HubUnreachable.because("the event does not come; try again"))??;
-    let event = event.ok_or(Error::Expired(sequence))?;
+    let event = event.filter(|event| event.sequence == sequence).ok_or(Error::Expired(sequence))?;
 
     let condemned = Condemned {
         event: event.into(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -11,12 +11,12 @@ use super::{
     observe::Seen,
     plan,
     refusal::Refusals,
-    resolve::Member,
+    resolve::{self, Member},
     snapshot::Group,
 };
 use crate::{
     adapters::kubernetes::Error,
-    api::{Activation, ActivationMode, names},
+    api::{Activation, ActivationMode, PackageRollout, PackageRolloutSpec, names},
     operator::{
         build,
         build::{access, budget, network, pod},
@@ -36,22 +36,24 @@ pub async fn apply(context: &Context<'_>, group: &Group, plan: &Plan<'_>) -> Res
             survey.highest_epoch = survey.highest_epoch.max(*epoch);
         }
     }
+    // All else follows from it, so an operator that takes over goes on from the same step.
+    if !refusals.note(store_rollout(context, group).await)? {
+        return Ok(refusals);
+    }
     let mut created = Vec::new();
     for activation in &plan.create {
         if !refusals.note(activations.create(activation).await.map(|made| created.push(made)))? {
             break;
         }
     }
-    let updated: Vec<Activation> = plan.drafts.iter().map(|draft| updated(group, draft)).collect();
+    let drafts = plan.in_writing_order();
+    let updated: Vec<Activation> = drafts.iter().map(|draft| updated(group, draft)).collect();
     let all: Vec<&Activation> = updated.iter().chain(created.iter().map(AsRef::as_ref)).collect();
     // Workers get the right to read a Secret before they are told to.
     companions(context, group, &all, &mut refusals).await?;
 
-    // If one of these fails the pass ends, because the others count on it. Those that let go come first.
-    let mut changes: Vec<_> =
-        plan.drafts.iter().zip(&updated).filter(|(draft, new)| *draft.seen.activation != **new).collect();
-    changes.sort_by_key(|(draft, _)| !draft.seen.silent && !draft.spec.retiring);
-    for (_, activation) in changes {
+    // If one of these fails the pass ends.
+    for (_, activation) in drafts.iter().zip(&updated).filter(|(draft, new)| *draft.seen.activation != **new) {
         if !refusals.note(activations.replace(activation).await)? {
             return Ok(refusals);
         }
@@ -62,13 +64,34 @@ pub async fn apply(context: &Context<'_>, group: &Group, plan: &Plan<'_>) -> Res
             .await?;
     }
 
-    for (draft, activation) in plan.drafts.iter().zip(&updated) {
+    for (draft, activation) in drafts.iter().zip(&updated) {
         tend(context, group, draft, activation, &mut refusals).await?;
     }
     for activation in &created {
         start_pod(context, group, activation, &mut refusals).await?;
     }
     Ok(refusals)
+}
+
+async fn store_rollout(context: &Context<'_>, group: &Group) -> Result<(), Error> {
+    let (rollouts, key) = (Writer::new(context.client, &context.sources.caches.rollouts), group.key.shared_name());
+    let Some(spec) = group.rollout.clone() else { return rollouts.ensure_absent(&key).await };
+    let mut metadata = build::metadata(&key, &group.members.iter().map(|member| &member.service).collect::<Vec<_>>());
+    match group.stored.as_deref() {
+        Some(stored) if stored.spec == spec && stored.metadata.owner_references == metadata.owner_references => Ok(()),
+        Some(stored) => {
+            metadata = ObjectMeta { owner_references: metadata.owner_references, ..stored.metadata.clone() };
+            rollouts.replace(&PackageRollout { metadata, spec }).await.map(drop)
+        }
+        // One that cannot be read is made anew.
+        None => match context.sources.caches.rollouts.invalid(&key) {
+            Some((unreadable, _)) => {
+                metadata.resource_version = unreadable.resource_version;
+                rollouts.replace(&PackageRollout { metadata, spec }).await.map(drop)
+            }
+            None => rollouts.create(&PackageRollout { metadata, spec }).await.map(drop),
+        },
+    }
 }
 
 fn updated(group: &Group, draft: &Draft<'_>) -> Activation {
@@ -83,8 +106,9 @@ async fn start_pod(
     activation: &Activation,
     refusals: &mut Refusals,
 ) -> Result<(), Error> {
-    let Some(package) = &group.package else { return Ok(()) };
-    let pod = pod::pod(activation, &package.spec, context.sources.worker);
+    let package = group.rollout.as_ref().and_then(|rollout| rollout.with_revision(&activation.spec.revision));
+    let Some(package) = package else { return Ok(()) };
+    let pod = pod::pod(activation, package, context.sources.worker);
     refusals.note(Writer::new(context.client, &context.sources.caches.pods).create(&pod).await).map(drop)
 }
 
@@ -156,11 +180,12 @@ async fn companions(
         Writer::new(context.client, &context.sources.caches.accounts).ensure_absent(&key).await?;
         return Writer::new(context.client, &context.sources.caches.budgets).ensure_absent(&key).await;
     }
-    let Some(package) = group.package.as_ref().filter(|_| !group.members.is_empty()) else { return Ok(()) };
+    let Some(rollout) = &group.rollout else { return Ok(()) };
     let metadata = build::metadata(&key, &group.members.iter().map(|member| &member.service).collect::<Vec<_>>());
 
+    let packages = rollout.trial.iter().map(|trial| &trial.fallback).chain([&rollout.package]);
     let in_use = group.seen.iter().filter_map(|seen| seen.pod.as_ref()?.spec.as_ref()?.service_account_name.clone());
-    let accounts: BTreeSet<_> = in_use.chain([group.key.account_name(Some(&package.spec))]).collect();
+    let accounts: BTreeSet<_> = in_use.chain(packages.map(|package| group.key.account_name(Some(package)))).collect();
     if accounts.contains(&key.name) {
         refusals.note(
             Writer::new(context.client, &context.sources.caches.accounts)
@@ -181,7 +206,9 @@ async fn companions(
         )?;
     }
 
-    let live = |mode| activations.iter().filter(|host| !host.spec.retiring && host.spec.mode() == mode).count();
+    let live = |mode| {
+        activations.iter().filter(|host| !host.spec.retiring && !host.spec.beside && host.spec.mode() == mode).count()
+    };
     let pods =
         live(ActivationMode::ExclusiveProcess) + live(ActivationMode::SharedProcess).min(group.nodes.eligible.len());
     let budgets = Writer::new(context.client, &context.sources.caches.budgets);
@@ -194,8 +221,10 @@ async fn companions(
 
 pub async fn addresses(context: &Context<'_>, group: &Group, member: &Member) -> Result<Refusals, Error> {
     let mut refusals = Refusals::default();
-    if let (Some(package), Ok(resolved)) = (&group.package, &member.resolved) {
-        let wanted = network::addresses(&member.service, &package.spec, resolved.endpoint.as_ref());
+    let package = group.rollout.as_ref().map(PackageRolloutSpec::main);
+    if let Some((package, Ok(endpoint))) = package.map(|package| (package, resolve::endpoint(&member.service, package)))
+    {
+        let wanted = network::addresses(&member.service, package, endpoint.as_ref());
         let names: BTreeSet<_> = wanted.iter().map(ResourceExt::name_any).collect();
         for live in context.sources.caches.addresses.tagged(&Tag::Service(Key::of(&member.service.metadata))) {
             if !names.contains(&live.name_any()) {

@@ -30,3 +30,12 @@ impl Draft<'_> {
         self.spec.service(service).is_some_and(|hosted| hosted.replicas.iter().any(|r| r.partition.name == partition))
     }
 }
+
+impl<'a> Plan<'a> {
+    /// Those that let go come first, because the others count on it.
+    pub fn in_writing_order(&self) -> Vec<&Draft<'a>> {
+        let mut drafts: Vec<_> = self.drafts.iter().collect();
+        drafts.sort_by_key(|draft| !draft.seen.silent && !draft.spec.retiring);
+        drafts
+    }
+}

@@ -14,6 +14,7 @@ use super::{
     draft::{Draft, Plan},
     resolve::Member,
     snapshot::Group,
+    steering::{Replicas, steer},
     timers::Timers,
 };
 use crate::{
@@ -32,7 +33,7 @@ pub fn regrant(group: &Group, plan: &mut Plan<'_>, timers: &mut Timers) {
         spec.releasing.retain(|release| !seen.has_let_go(release) && !timers.passed(release.deadline, Duration::ZERO));
     }
     let targets: BTreeMap<_, _> =
-        group.members.iter().map(|member| (&member.name, targets(member, &plan.drafts))).collect();
+        group.members.iter().map(|member| (&member.name, targets(group, member, &plan.drafts))).collect();
 
     for (index, Draft { seen, spec }) in plan.drafts.iter_mut().enumerate() {
         for old in &seen.activation.spec.services {
@@ -64,7 +65,7 @@ fn holdings<'a>(spec: &'a ActivationSpec, service: &'a str) -> impl Iterator<Ite
     spec.service(service).into_iter().flat_map(|hosted| hosted.grants()).chain(releasing.map(|release| &release.grant))
 }
 
-fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, ReplicaId> {
+fn targets(group: &Group, member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, ReplicaId> {
     let name = &member.name;
     let mut granted = Vec::new();
     let mut replicas: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
@@ -87,11 +88,19 @@ fn targets(member: &Member, drafts: &[Draft<'_>]) -> BTreeMap<HubPartition, Repl
         // Where hub partitions are merged, the first is dealt and the rest go with it.
         let mut dealt = range(&member.inputs.known, partitions.len(), number);
         let followers = dealt.split_off(if member.service.merges() { dealt.len().min(1) } else { dealt.len() });
+        let mut replicas = Replicas { all: here, hands, held: &held };
+        let steered = steer(group, member, drafts, &mut replicas, (&dealt, &followers));
+        dealt.retain(|item| !steered.contains_key(item));
+        let (hands, steered) = (replicas.hands, steered.into_iter().filter_map(|(item, draft)| Some((item, draft?))));
         let stays = |index: &&usize| here.contains(index) && (hands.is_empty() || drafts[**index].seen.tolerated);
         let (staying, loose): (Vec<_>, Vec<_>) =
             dealt.into_iter().partition(|item| held.get(item).filter(stays).is_some());
-        let readers: Vec<_> =
-            staying.into_iter().map(|item| (item.clone(), held[&item])).chain(deal(&loose, &hands, &held)).collect();
+        let readers: Vec<_> = staying
+            .into_iter()
+            .map(|item| (item.clone(), held[&item]))
+            .chain(deal(&loose, &hands, &held))
+            .chain(steered)
+            .collect();
         let followers = followers.into_iter().filter_map(|item| Some((item, readers.first()?.1)));
         targets.extend(
             followers
@@ -150,10 +159,12 @@ fn grant_the_free(member: &Member, targets: &BTreeMap<HubPartition, ReplicaId>, 
 fn order_replays(member: &Member, drafts: &mut [Draft<'_>]) {
     for command in member.commands.iter().filter(|command| command.spec.action == Action::Replay) {
         let (Some(id), Some(hub_partition)) = (command.uid(), command.hub_partition()) else { continue };
+        let Some(absent) = command.status.as_ref().and_then(|status| status.absent.as_ref()) else { continue };
+        let letters = command.spec.letters.iter().filter(|letter| !absent.contains(letter)).cloned().collect();
         let mut hosted = drafts.iter_mut().flat_map(|draft| &mut draft.spec.services);
         let reads_it = |grant: &Grant| grant.hub_partition == hub_partition;
         if let Some(holder) = hosted.find(|hosted| hosted.name == member.name && hosted.grants().any(reads_it)) {
-            holder.replays.push(Replay { id, hub_partition, letters: command.spec.letters.clone() });
+            holder.replays.push(Replay { id, hub_partition, letters });
         }
     }
 }

@@ -11,9 +11,11 @@ use crate::{
 };
 
 mod apply;
+mod catalogue;
 mod context;
 mod draft;
 mod grants;
+mod hosts;
 mod nodes;
 mod observe;
 pub mod plan;
@@ -21,12 +23,15 @@ mod pod_view;
 pub mod read;
 mod refusal;
 mod report;
-mod resolve;
+pub mod resolve;
+mod rollout;
 mod snapshot;
 pub mod status;
+mod steering;
 #[cfg(test)]
 mod tests;
 pub mod timers;
+mod updated;
 mod upgrade;
 
 pub use context::Context;

@@ -47,6 +47,8 @@ pub struct Seen {
     pub cordoned: bool,
     /// What is wrong with the pod.
     pub problem: Option<Problem>,
+    /// It has been unable to start for longer than a restart takes.
+    pub has_long_failed: bool,
     /// The trouble is in the worker container.
     pub worker_failing: bool,
     /// Why a ready pod has not proved itself, if it is failing.
@@ -72,7 +74,8 @@ impl Seen {
         let since = ready.and_then(|ready| ready.last_transition_time.as_ref()).map_or(born, |time| time.0);
 
         // The kubelet would wait longer before each restart; a new pod starts at once.
-        let crashed = stalls(&activation).any(|stall| stall.reason == Reason::HandlerCrashed)
+        let crashed = (stalls(&activation).any(|stall| stall.reason == Reason::HandlerCrashed)
+            || activation.has_given_back())
             && view
                 .containers()
                 .any(|code| code.name != WORKER_CONTAINER && code.restart_count > 0 && !is_running(code));
@@ -100,6 +103,7 @@ impl Seen {
             worker_failing: worker.is_some_and(|worker| container_trouble(worker).is_some()),
             health: health(&activation, timers),
             failing: None,
+            has_long_failed: false,
             activation: activation.clone(),
             pod: pod.clone(),
             node,
@@ -113,6 +117,8 @@ impl Seen {
         } else if seen.problem.as_ref().is_some_and(|problem| problem.reason == Reason::Unschedulable) {
             seen.phase = Phase::Unschedulable;
         }
+        let has_failed = seen.problem.is_some() && seen.phase == Phase::Scheduled;
+        seen.has_long_failed = has_failed && timers.passed(since, TOLERANCE);
         seen
     }
 

@@ -6,12 +6,20 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 
 use super::timers::Timers;
-use crate::api::{ActivationMode, Problem, Reason, WORKER_CONTAINER, one_line};
+use crate::api::{ActivationMode, LastWords, Problem, Reason, WORKER_CONTAINER, one_line};
 
 const SLOW_START: Duration = Duration::from_secs(60);
 
 pub fn is_running(container: &ContainerStatus) -> bool {
     container.state.as_ref().is_some_and(|state| state.running.is_some())
+}
+
+/// An init container that has done its work, and does not run beside the others.
+fn has_completed(pod: &Pod, container: &ContainerStatus) -> bool {
+    let mut inits = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    let ended = container.state.as_ref().and_then(|state| state.terminated.as_ref());
+    ended.is_some_and(|end| end.exit_code == 0)
+        && inits.any(|it| it.name == container.name && it.restart_policy.is_none())
 }
 
 pub fn container_trouble(container: &ContainerStatus) -> Option<String> {
@@ -40,7 +48,28 @@ pub struct PodView<'a>(pub Option<&'a Pod>);
 impl<'a> PodView<'a> {
     pub fn containers(self) -> impl Iterator<Item = &'a ContainerStatus> {
         let status = self.0.and_then(|pod| pod.status.as_ref());
-        status.into_iter().flat_map(|s| s.init_container_statuses.iter().chain(&s.container_statuses).flatten())
+        let all =
+            status.into_iter().flat_map(|s| s.init_container_statuses.iter().chain(&s.container_statuses).flatten());
+        all.filter(move |container| !self.0.is_some_and(|pod| has_completed(pod, container)))
+    }
+
+    /// By container. What ends while the pod is being deleted has not crashed.
+    pub fn crashes(self, revision: &str) -> impl Iterator<Item = (String, LastWords)> {
+        self.containers().filter_map(move |container| {
+            let pod = &self.0?.metadata;
+            let mut ends =
+                [&container.state, &container.last_state].into_iter().flatten().flat_map(|it| &it.terminated);
+            let end = ends.find(|end| end.exit_code != 0 && pod.deletion_timestamp.is_none())?;
+            let words = LastWords {
+                pod: pod.name.clone()?,
+                revision: revision.to_owned(),
+                time: end.finished_at.as_ref()?.0,
+                exit_code: end.exit_code,
+                reason: end.reason.clone().unwrap_or_default(),
+                text: end.message.clone().unwrap_or_default(),
+            };
+            Some((container.name.clone(), words))
+        })
     }
 
     pub fn worker(self) -> Option<&'a ContainerStatus> {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use super::{
@@ -11,18 +11,21 @@ use super::{
     observe::Seen,
     pod_view::{PodView, is_running},
     resolve,
-    resolve::{Found, Member},
-    snapshot::Group,
+    resolve::{Member, Resolved},
+    rollout,
+    snapshot::{Group, Revisions},
     timers::Timers,
     upgrade::Turns,
 };
 use crate::{
-    api::{Activation, ActivationMode, Autoscaling, InputStatus, PartitionedService, Reason, ServicePackage, names},
+    api::{
+        Activation, ActivationMode, Autoscaling, InputStatus, PackageRolloutSpec, PartitionedService, PodTemplate,
+        Problem, Reason, ServicePackageSpec, names,
+    },
     operator::{
         lag::Lags,
         settings::Worker,
         shared::{
-            cache::Cache,
             caches::Caches,
             key::{GroupKey, Key, Tag},
         },
@@ -42,46 +45,77 @@ pub struct Sources<'a> {
     pub worker: &'a Worker,
 }
 
-fn find<K: Resource>(cache: &Cache<K>, key: &Key) -> Found<K> {
-    cache.get(key).map(Ok).or_else(|| cache.invalid(key).map(|(_, why)| Err(why)))
-}
-
 pub fn group(sources: &Sources<'_>, key: GroupKey, timers: &mut Timers) -> Group {
-    let tag = Tag::Group(key.clone());
-    let found = find(&sources.caches.packages, &Key::new(&key.namespace, &key.package));
-    let package = found.clone().and_then(Result::ok);
-    let nodes = nodes::sort(
-        &sources.caches.nodes.all(),
-        &package.as_ref().map(|p| p.spec.pod_template.clone()).unwrap_or_default(),
-    );
-    let mut services = sources.caches.services.tagged(&tag);
+    let (caches, tag) = (sources.caches, Tag::Group(key.clone()));
+    let mut services = caches.services.tagged(&tag);
     services.retain(|service| service.metadata.deletion_timestamp.is_none());
-    let activations = sources.caches.activations.tagged(&tag);
-    let pod = |activation: &Activation| sources.caches.pods.get(&Key::of(&activation.metadata));
+    let (found, stored) =
+        (caches.packages.find(&Key::new(&key.namespace, &key.package)), caches.rollouts.get(&key.shared_name()));
+    let (rollout, unusable) =
+        rollout::follow(&key, resolve::package(&key.package, &found), stored.as_deref(), &services);
+    let all_nodes = caches.nodes.all();
+    let nodes_for = |package: Option<&ServicePackageSpec>| match package {
+        Some(package) => nodes::sort(&all_nodes, &package.pod_template),
+        None => nodes::sort(&all_nodes, &PodTemplate::default()),
+    };
+    let nodes = nodes_for(rollout.as_ref().map(PackageRolloutSpec::main));
+    let package = (rollout.as_ref().map(|rollout| &rollout.package), unusable.as_ref());
+    let activations = caches.activations.tagged(&tag);
+    let pod = |activation: &Activation| caches.pods.get(&Key::of(&activation.metadata));
     let mut group = Group {
-        revision: package.as_ref().map(|package| package.spec.revision()).unwrap_or_default(),
+        revisions: Revisions::of(rollout.as_ref()),
         worker_revision: names::digest(&serde_json::json!(sources.worker).to_string()),
         upgrade_after: None,
-        members: services.into_iter().map(|service| member(sources, service, &found, &nodes, timers)).collect(),
+        members: services.into_iter().map(|service| member(sources, service, package, &nodes, timers)).collect(),
         seen: activations.iter().map(|found| Seen::new(found.clone(), pod(found), &nodes, timers)).collect(),
         uncounted: activations.iter().flat_map(|activation| uncounted(sources, activation, timers)).collect(),
+        package: found.and_then(Result::ok),
         key,
-        package,
+        stored,
+        rollout,
         nodes,
     };
+    let is_on_trial = group.trial().is_some();
+    rollout::advance(&mut group, |package| nodes_for(Some(package)).eligible.iter().any(|node| node.open), timers);
+    if is_on_trial {
+        group.nodes = nodes_for(group.rollout.as_ref().map(PackageRolloutSpec::main));
+    }
     group.upgrade_after = sources.upgrades.lock().take(&group).inspect(|_| timers.again_in(POLL * 15));
     group
+}
+
+/// The newest revision that can be used, and what is wrong with the package as it is written.
+type Package<'a> = (Option<&'a ServicePackageSpec>, Option<&'a Problem>);
+
+/// With why the service runs on a package or a circuit as it last was.
+fn references(
+    caches: &Caches,
+    service: &PartitionedService,
+    (package, unusable): Package<'_>,
+) -> Result<(Resolved, Option<Problem>), Problem> {
+    let endpoint = match (package, unusable) {
+        (Some(package), _) => resolve::endpoint(service, package)?,
+        (None, unusable) => {
+            return Err(unusable.cloned().unwrap_or_else(|| Reason::Starting.because("reading the package")));
+        }
+    };
+    let (circuit, gone) = match resolve::circuit(caches, service) {
+        Ok(circuit) => (circuit, None),
+        Err(problem) => (Some(resolve::last_circuit(service).ok_or_else(|| problem.clone())?), Some(problem)),
+    };
+    Ok((Resolved { endpoint, circuit }, unusable.cloned().or(gone.filter(|gone| gone.reason != Reason::Starting))))
 }
 
 fn member(
     sources: &Sources<'_>,
     service: Arc<PartitionedService>,
-    package: &Found<ServicePackage>,
+    package: Package<'_>,
     nodes: &Nodes,
     timers: &mut Timers,
 ) -> Member {
     let (key, group) = (Key::of(&service.metadata), GroupKey::of_service(&service));
-    let circuit = service.circuit_name().and_then(|name| find(&sources.caches.circuits, &key.beside(&name)));
+    let references = references(sources.caches, &service, package);
+    let held = service.held().map(|held| held.problem.clone()).or_else(|| references.as_ref().ok()?.1.clone());
     let survey = sources.surveys.lock().get(&key).cloned();
     let inputs = resolve::inputs(&service, survey.as_ref(), |source| {
         sources.caches.services.tagged(&Tag::Source(source.to_owned()))
@@ -102,9 +136,9 @@ fn member(
     let mut elsewhere = sources.caches.activations.tagged(&Tag::Service(key.clone()));
     elsewhere.retain(|activation| GroupKey::of_activation(activation) != group);
     let watched = (sources.lags.lock().get(&key).filter(|watch| watch.is_of(&service)))
-        .map(|watch| (Some(watch.tracker.gauge.status.clone()), watch.tracker.instances(&service)));
-    let (lag, instances) =
-        watched.unwrap_or_else(|| (service.status.as_ref().and_then(|status| status.lag.clone()), None));
+        .map(|watch| (Some(watch.tracker.gauge.status.clone()), watch.dead_letters, watch.tracker.instances(&service)));
+    let earlier = || service.status.as_ref().map(|status| (status.lag.clone(), status.dead_letters, None));
+    let (lag, dead_letters, instances) = watched.or_else(earlier).unwrap_or_default();
     let room = match service.spec.activation_mode {
         ActivationMode::SharedProcess => nodes.eligible.iter().filter(|node| node.open).count().max(1) as u32,
         ActivationMode::ExclusiveProcess => u32::MAX,
@@ -115,7 +149,9 @@ fn member(
     commands.retain(|command| !command.is_finished());
     Member {
         name: service.name_any(),
-        resolved: resolve::resolve(&service, package, circuit),
+        resolved: references.map(|(resolved, _)| resolved),
+        held,
+        dead_letters,
         may_grant: !inputs.pending && !predecessor_reads,
         highest_epoch: survey.map_or(0, |survey| survey.highest_epoch),
         inputs,

@@ -18,8 +18,7 @@ pub async fn report(
         return Ok(());
     }
     let news = status::news(service.status.as_ref(), &status);
-    let updated = PartitionedService { status: Some(status), ..(**service).clone() };
-    Writer::new(context.client, &context.sources.caches.services).replace_status(&updated).await?;
+    Writer::new(context.client, &context.sources.caches.services).report(service, status).await?;
     for news in news {
         context.events.tell(service.object_ref(&()), &news).await;
     }

@@ -6,23 +6,27 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
-        Activation, Circuit, CircuitState, CircuitView, Command, Endpoint, InputStatus, LagStatus, PartitionedService,
-        Problem, Processing, Reason, RecoveryMode, ServicePackage,
+        Activation, Circuit, CircuitState, CircuitStatus, CircuitView, Command, Endpoint, InputStatus, LagStatus,
+        MAX_REPLICAS, PartitionedService, Problem, Processing, Reason, RecoveryMode, ServicePackage,
+        ServicePackageSpec,
     },
-    operator::survey::Survey,
+    operator::{
+        shared::{cache::Found, caches::Caches, key::Key},
+        survey::Survey,
+    },
     rules::{
         placement::{Count, Demand},
         stored::checkpoint::in_use,
     },
 };
 
-const MAX_REPLICAS: usize = 5000;
-
 /// A service of the group, with all that has been looked up for it.
 pub struct Member {
     pub name: String,
     pub service: Arc<PartitionedService>,
     pub resolved: Result<Resolved, Problem>,
+    /// Why it runs on settings other than those that are written.
+    pub held: Option<Problem>,
     pub inputs: Inputs,
     /// Its hub partitions may be granted: the checkpoints' epochs are known, and no predecessor still reads.
     pub may_grant: bool,
@@ -32,6 +36,7 @@ pub struct Member {
     /// Those that have not finished.
     pub commands: Vec<Arc<Command>>,
     pub lag: Option<LagStatus>,
+    pub dead_letters: u32,
     /// What autoscaling asks for, as far as there are nodes for it.
     pub scaled_to: Option<u32>,
 }
@@ -50,41 +55,61 @@ pub struct Inputs {
     pub pending: bool,
 }
 
-/// An object that was looked for: absent, unreadable, or there.
-pub type Found<K> = Option<Result<Arc<K>, String>>;
+/// The package as it is written.
+pub fn package<'a>(name: &str, found: &'a Found<ServicePackage>) -> Result<&'a ServicePackageSpec, Problem> {
+    match found {
+        None => Err(Reason::PackageNotFound.because(format!("ServicePackage {name} does not exist; create it"))),
+        Some(Ok(package)) => Ok(&package.spec),
+        Some(Err(why)) => Err(unreadable(&format!("ServicePackage {name}"), why)),
+    }
+}
 
-pub fn resolve(
-    service: &PartitionedService,
-    package: &Found<ServicePackage>,
-    circuit: Found<Circuit>,
-) -> Result<Resolved, Problem> {
-    let spec = &service.spec;
-    let unreadable =
-        |what: String, why: &String| Reason::InvalidSpec.because(format!("cannot read {what} ({why}); correct it"));
-    let name = &spec.package_name;
-    let package = match package {
-        None => return Err(Reason::PackageNotFound.because(format!("ServicePackage {name} does not exist; create it"))),
-        Some(package) => package.as_ref().map_err(|why| unreadable(format!("ServicePackage {name}"), why))?,
-    };
-    let endpoint = package.spec.endpoint(spec.service_type.as_deref(), !spec.inputs.is_empty())?;
-    let most = spec.autoscaling.as_ref().map_or(spec.instance_count, |rules| rules.max_instances);
-    let replicas = spec.partitions.list().len() * most.unsigned_abs() as usize;
+fn unreadable(what: &str, why: &str) -> Problem {
+    Reason::InvalidSpec.because(format!("cannot read {what} ({why}); correct it"))
+}
+
+/// Fails if the package cannot run the service.
+pub fn endpoint(service: &PartitionedService, package: &ServicePackageSpec) -> Result<Option<Endpoint>, Problem> {
+    let (spec, replicas) = (&service.spec, service.spec.most_replicas());
+    let endpoint = package.endpoint(spec.service_type.as_deref(), !spec.inputs.is_empty())?;
     if replicas > MAX_REPLICAS {
         return Err(Reason::InvalidSpec.because(format!(
             "it asks for {replicas} replicas; keep partitions times instances within {MAX_REPLICAS}"
         )));
     }
-    let circuit = match (service.circuit_name(), circuit) {
-        (None, _) => None,
-        (Some(name), Some(Err(why))) => return Err(unreadable(format!("Circuit {name}"), &why)),
-        (Some(name), None) if spec.circuit_name.is_some() => {
-            return Err(Reason::CircuitNotFound
-                .because(format!("Circuit {name} does not exist; create it, or remove circuitName")));
+    Ok(endpoint)
+}
+
+pub fn circuit(caches: &Caches, service: &PartitionedService) -> Result<Option<Arc<Circuit>>, Problem> {
+    let Some(name) = service.circuit_name() else { return Ok(None) };
+    match caches.circuits.find(&Key::of(&service.metadata).beside(&name)) {
+        Some(Err(why)) => Err(unreadable(&format!("Circuit {name}"), &why)),
+        None if service.spec.circuit_name.is_some() => {
+            Err(Reason::CircuitNotFound
+                .because(format!("Circuit {name} does not exist; create it, or remove circuitName")))
         }
-        (_, Some(Ok(circuit))) if circuit.status.as_ref().is_some_and(|status| status.since.is_some()) => Some(circuit),
-        (Some(name), _) => return Err(Reason::Starting.because(format!("setting up Circuit {name}"))),
-    };
-    Ok(Resolved { endpoint, circuit })
+        Some(Ok(circuit)) if circuit.status.as_ref().is_some_and(|status| status.since.is_some()) => Ok(Some(circuit)),
+        _ => Err(Reason::Starting.because(format!("setting up Circuit {name}"))),
+    }
+}
+
+/// What stands in for a circuit that has gone. One that was not closed has no pods to keep.
+pub fn last_circuit(service: &PartitionedService) -> Option<Arc<Circuit>> {
+    let last = service.status.as_ref()?.last_circuit.as_ref().filter(|last| last.state == CircuitState::Closed)?;
+    let status = CircuitStatus { transition: last.transition, ..CircuitStatus::default() };
+    Some(Arc::new(Circuit { status: Some(status), ..Circuit::new(&last.name, last.spec.clone()) }))
+}
+
+/// Why the references of the `edited` service cannot be resolved. What the service does without already is no reason.
+pub fn objection(caches: &Caches, service: &PartitionedService, edited: &PartitionedService) -> Option<Problem> {
+    let name = &edited.spec.package_name;
+    let found = caches.packages.find(&Key::of(&edited.metadata).beside(name));
+    let in_use = caches.package_of(edited);
+    let by_package =
+        package(name, &found).or_else(|gone| in_use.as_ref().ok_or(gone)).and_then(|it| endpoint(edited, it));
+    let is_new =
+        |problem: &Problem| problem.reason != Reason::Starting && edited.circuit_name() != service.circuit_name();
+    by_package.err().or_else(|| circuit(caches, edited).err().filter(is_new))
 }
 
 /// A failing survey does not stop what was found before: running workers may reach what the operator cannot.
@@ -198,11 +223,21 @@ impl Member {
     }
 
     pub fn processing(&self) -> Option<Processing> {
+        self.service.processing(self.inputs.known.clone(), self.circuit_view()?)
+    }
+
+    pub fn circuit_view(&self) -> Option<CircuitView> {
         let circuit = self.circuit()?;
-        self.service.processing(
-            self.inputs.known.clone(),
-            CircuitView::new(&circuit.name_any(), &circuit.spec, circuit.status.as_ref()?),
-        )
+        Some(CircuitView::new(&circuit.name_any(), &circuit.spec, circuit.status.as_ref()?))
+    }
+
+    pub fn has_inputs(&self) -> bool {
+        !self.service.spec.inputs.is_empty()
+    }
+
+    /// Whether its circuit is open or being probed.
+    pub fn is_cut_off(&self) -> bool {
+        self.circuit().and_then(|circuit| circuit.status.as_ref()).is_some_and(|it| it.state != CircuitState::Closed)
     }
 }
 

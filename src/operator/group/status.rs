@@ -8,9 +8,10 @@ use super::{
     draft::{Draft, Plan},
     resolve::Member,
     snapshot::Group,
+    updated,
 };
 use crate::{
-    api::{ActivationMode, Conditions, EventTimeStatus, Problem, Reason, ServiceStatus, names},
+    api::{Accepted, ActivationMode, Conditions, EventTimeStatus, Problem, Reason, ServiceStatus, names},
     operator::shared::events::News,
 };
 
@@ -47,13 +48,9 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
     let previous = service.status.as_ref().map_or(&[][..], |status| &status.conditions);
 
     let (each, partitions) = (view.wanted_per_partition(), service.spec.partitions.list());
-    let count = |partition: &str, only_ready: bool| {
-        view.hosts
-            .iter()
-            .filter(|draft| draft.hosts(name, partition) && (!only_ready || draft.seen.serves(name)))
-            .count()
-    };
-    let ready: usize = partitions.iter().map(|partition| count(&partition.name, true).min(each)).sum();
+    let serving =
+        |partition: &str| view.hosts.iter().filter(|it| it.hosts(name, partition) && it.seen.serves(name)).count();
+    let ready: usize = partitions.iter().map(|partition| serving(&partition.name).min(each)).sum();
     let wanted = each * partitions.len();
 
     let resolved = member.resolved.as_ref().err().cloned();
@@ -76,21 +73,26 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
         .filter_map(|draft| in_pod(draft, &draft.seen.health))
         .min_by_key(|p| p.reason != Reason::HealthError);
     let ill = healthy.clone().filter(|problem| problem.reason == Reason::HealthError);
+    let on_last_good =
+        |held: Problem| held.reason.because(format!("{}. The pods keep their last good settings", held.message));
+    let held = member.held.clone().map(on_last_good);
     let overall = most_telling(
-        [&resolved, &member.restraint(), &connected, &hosted, &flowing, &ill].into_iter().flatten().cloned(),
+        [&resolved, &member.restraint(), &connected, &hosted, &flowing, &ill, &held].into_iter().flatten().cloned(),
     );
+    let has_started = resolved.is_none() && connected.is_none() && !member.inputs.pending;
 
-    let make = Conditions { previous, generation: service.metadata.generation, now };
+    let generation = service.held().map(|held| held.generation).or(service.metadata.generation);
+    let make = Conditions { previous, generation, now };
     let has_inputs = !service.spec.inputs.is_empty();
     let conditions = [
         ("Ready", overall, true),
-        ("Resolved", resolved, true),
+        ("Resolved", resolved.or(held), true),
         ("Connected", connected, has_inputs),
         ("Hosted", hosted, true),
         ("Flowing", flowing, has_inputs),
         ("Healthy", healthy, true),
         ("Reachable", refused.addresses, true),
-        ("Updated", view.rollout(), true),
+        ("Updated", updated::obstacle(group, member, &view.hosts), true),
         ("Lean", view.waste(), service.spec.activation_mode == ActivationMode::ExclusiveProcess),
     ];
     let mut revisions = BTreeMap::new();
@@ -102,18 +104,31 @@ pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused,
         ("Ready", None) if member.scaled_to == Some(0) => {
             make.make(type_, true, Reason::Idle, "no event waits; the next one starts a pod")
         }
+        ("Updated", None) if let Some(trial) = updated::trial(group, member) => {
+            make.make(type_, true, Reason::OnTrial, &trial)
+        }
         _ => make.unless(type_, problem.as_ref()),
     };
+    let before = service.status.clone().unwrap_or_default();
+    let first_accepted =
+        || Some(Accepted { generation: generation?, spec: Box::new(service.spec.clone()) }).filter(|_| has_started);
+    let own =
+        |partition: &str| view.hosts.iter().filter(|draft| draft.hosts(name, partition) && !draft.spec.beside).count();
     ServiceStatus {
-        observed_generation: service.metadata.generation,
+        observed_generation: generation,
+        accepted: before.accepted.or_else(first_accepted),
+        held: before.held,
+        edit: before.edit,
+        last_circuit: member.circuit_view(),
+        dead_letters: member.dead_letters,
         conditions: conditions.iter().filter(|(.., applies)| *applies).map(condition).collect(),
         lag: member.lag.clone(),
         scaled_to: member.scaled_to,
         ready: format!("{ready}/{wanted}"),
-        instances: partitions.iter().map(|partition| count(&partition.name, false)).min().unwrap_or(0) as i32,
+        instances: partitions.iter().map(|partition| own(&partition.name)).min().unwrap_or(0) as i32,
         selector: format!("{}={}", names::service_label(name), names::HOSTED),
         circuit: service.circuit_name(),
-        revision: group.package.as_ref().map(|_| group.revision.clone()),
+        revision: group.rollout.as_ref().map(|_| group.revisions.newest.clone()),
         revisions,
         event_time: service.spec.event_time.as_ref().map(|_| {
             let reports = view.hosts.iter().filter_map(|draft| draft.seen.activation.report_on(name)?.event_time);
@@ -146,7 +161,7 @@ impl View<'_> {
                     .because("no node is eligible; check the package's nodeSelector, affinity and tolerations"),
             );
         }
-        let unready = self.hosts.iter().filter(|draft| !draft.seen.serves(&self.member.name));
+        let unready = self.hosts.iter().filter(|draft| !draft.seen.serves(&self.member.name) && !draft.spec.beside);
         let causes = unready.filter_map(|draft| in_pod(draft, &draft.seen.problem));
         // Pods beyond what fits stay unschedulable, and would hide what is wrong with the rest.
         let cause = causes.min_by_key(|problem| problem.reason == Reason::Unschedulable);
@@ -175,29 +190,9 @@ impl View<'_> {
             .then(|| Reason::Starting.because("handing out hub partitions"))
     }
 
-    fn rollout(&self) -> Option<Problem> {
-        let mode = self.member.service.spec.activation_mode;
-        let is_old = |draft: &&Draft<'_>| self.group.has_outgrown(&draft.spec) || draft.spec.mode() != mode;
-        let (old, new): (Vec<&Draft<'_>>, Vec<_>) =
-            self.hosts.iter().copied().partition(|draft| is_old(draft) || self.group.has_old_worker(draft.seen));
-        if old.is_empty() {
-            return None;
-        }
-        let cause = new.iter().find_map(|draft| in_pod(draft, &self.group.trouble(draft.seen).cloned()));
-        Some(match (cause, self.group.upgrade_after.as_ref().filter(|_| !old.iter().any(is_old))) {
-            (Some(cause), _) => {
-                Reason::RolloutHalted.because(format!("{}; or undo the edit to roll back", cause.message))
-            }
-            (None, Some(other)) => {
-                Reason::RollingOut.because(format!("waiting for {other} to get the new worker first"))
-            }
-            (None, None) => Reason::RollingOut.because("replacing pods a few at a time"),
-        })
-    }
-
     fn waste(&self) -> Option<Problem> {
         let used = &self.member.resolved.as_ref().ok()?.endpoint.as_ref()?.code_package;
-        let codes = self.group.package.as_ref()?.spec.code_packages.iter();
+        let codes = self.group.rollout.as_ref()?.package.code_packages.iter();
         let idle: Vec<_> = codes
             .filter(|code| code.name != *used && !code.service_types.is_empty())
             .map(|code| code.name.as_str())

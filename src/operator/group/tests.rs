@@ -73,7 +73,9 @@ fn group(hosts: &[Host], highest_epoch: i64, timers: &mut Timers) -> Group {
         highest_epoch,
         elsewhere: Vec::new(),
         commands: Vec::new(),
+        held: None,
         lag: None,
+        dead_letters: 0,
         scaled_to: None,
     };
     let see = |host: &Host| {
@@ -85,14 +87,16 @@ fn group(hosts: &[Host], highest_epoch: i64, timers: &mut Timers) -> Group {
             timers,
         )
     };
-    let (key, package, revision, worker_revision, nodes, uncounted) = Default::default();
+    let (key, package, stored, rollout, revisions, worker_revision, nodes, uncounted) = Default::default();
     Group {
         seen: hosts.iter().map(see).collect(),
         members: vec![member],
         upgrade_after: None,
         key,
         package,
-        revision,
+        stored,
+        rollout,
+        revisions,
         worker_revision,
         nodes,
         uncounted,

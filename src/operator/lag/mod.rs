@@ -90,7 +90,11 @@ async fn poll(context: &Context<'_>, key: Key) -> Outcome {
         Some(problem) => Err(problem),
         None => read::measure(&*context.credentials.of(service), service, checkpoints).await,
     };
-    if let Some(news) = apply(context, service, measured, situation) {
+    let dead_letters = match measured {
+        Ok(_) => read::count_dead_letters(&*context.credentials.of(service), service, checkpoints).await,
+        Err(_) => None,
+    };
+    if let Some(news) = apply(context, service, measured, dead_letters, situation) {
         context.events.tell(service.object_ref(&()), &news).await;
     }
     Ok(Some(Instant::now() + interval(service)))
@@ -101,13 +105,15 @@ fn apply(
     context: &Context<'_>,
     service: &PartitionedService,
     measured: Result<Vec<Standing>, Problem>,
+    dead_letters: Option<u32>,
     situation: Situation,
 ) -> Option<News> {
     let (key, now, mut all) = (Key::of(&service.metadata), Timestamp::now(), context.lags.lock());
     let mut watch = all.remove(&key).filter(|watch| watch.is_of(service)).unwrap_or_else(|| Watch::new(service, now));
-    let earlier = watch.tracker.gauge.status.clone();
+    let earlier = (watch.tracker.gauge.status.clone(), watch.dead_letters);
+    watch.dead_letters = dead_letters.unwrap_or(watch.dead_letters);
     let scaled = watch.tracker.record(service, measured, read::circumstances(context.caches, &key, service), now);
-    if scaled.is_some() || earlier != watch.tracker.gauge.status {
+    if scaled.is_some() || earlier.0 != watch.tracker.gauge.status || earlier.1 != watch.dead_letters {
         context.queues.wake_group_of(&key, context.caches);
     }
     watch.polled = Some((Instant::now(), situation));

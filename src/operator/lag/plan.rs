@@ -24,13 +24,15 @@ pub struct Watch {
     uid: Option<String>,
     pub began: Timestamp,
     pub tracker: Tracker,
+    pub dead_letters: u32,
     /// When the last poll ended, and how the service stood when it began.
     pub polled: Option<(Instant, Situation)>,
 }
 
 impl Watch {
     pub fn new(service: &PartitionedService, now: Timestamp) -> Self {
-        Self { uid: service.uid(), began: now, tracker: Tracker::new(service), polled: None }
+        let dead_letters = service.status.as_ref().map_or(0, |status| status.dead_letters);
+        Self { uid: service.uid(), began: now, tracker: Tracker::new(service), dead_letters, polled: None }
     }
 
     pub fn next_poll(&self, service: &PartitionedService, situation: &Situation) -> Option<Instant> {

@@ -1,13 +1,13 @@
 //! How a service stands: in the caches, and at its hubs and its store.
 
 use crate::{
-    api::{Action, Checkpoints, CircuitState, PartitionedService, Problem},
+    api::{Action, Checkpoints, CircuitState, DEAD_LETTERS_COUNTED, PartitionedService, Problem},
     operator::shared::{
         caches::Caches,
         key::{Key, Tag},
     },
     rules::scaling::{Circumstances, Standing},
-    worker::{inspect, ports::Connector},
+    worker::{inspect, ports::Connector, storage::dead_letter::DeadLetterStore},
 };
 
 /// The generation, the reason of `Ready`, and the commands that wait.
@@ -15,7 +15,8 @@ pub type Situation = (Option<i64>, Option<String>, usize);
 
 pub fn situation(caches: &Caches, key: &Key, service: &PartitionedService) -> Situation {
     let commands = caches.commands.tagged(&Tag::Service(key.clone()));
-    let acting = commands.iter().filter(|it| matches!(it.spec.action, Action::Replay | Action::Rewind)).count();
+    let acting =
+        commands.iter().filter(|it| matches!(it.spec.action, Action::Replay | Action::Purge | Action::Rewind)).count();
     (service.metadata.generation, service.condition("Ready").map(|ready| ready.reason.clone()), acting)
 }
 
@@ -30,6 +31,21 @@ pub async fn measure(
         all.extend(standings.map_err(|problem| problem.within(format!("input {}", input.name)))?);
     }
     Ok(all)
+}
+
+/// `None` if the store does not say.
+pub async fn count_dead_letters(
+    connector: &dyn Connector,
+    service: &PartitionedService,
+    checkpoints: &Checkpoints,
+) -> Option<u32> {
+    let (store, mut count) = (connector.store(checkpoints).await.ok()?, 0);
+    for input in service.known_inputs() {
+        let (letters, _) =
+            DeadLetterStore::new(&*store, &input.source).list(None, DEAD_LETTERS_COUNTED, None).await.ok()?;
+        count += letters.len() as u32;
+    }
+    Some(count.min(DEAD_LETTERS_COUNTED))
 }
 
 pub fn circumstances(caches: &Caches, key: &Key, service: &PartitionedService) -> Circumstances {

@@ -12,6 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::key::{Key, Tag};
 
+/// An object that was looked for: absent, unreadable, or there.
+pub type Found<K> = Option<Result<Arc<K>, String>>;
+
 struct State<K> {
     objects: BTreeMap<Key, Arc<K>>,
     index: BTreeSet<(Tag, Key)>,
@@ -53,6 +56,10 @@ impl<K: Resource> Cache<K> {
 
     pub fn invalid(&self, key: &Key) -> Option<(ObjectMeta, String)> {
         self.state.lock().invalid.get(key).cloned()
+    }
+
+    pub fn find(&self, key: &Key) -> Found<K> {
+        self.get(key).map(Ok).or_else(|| self.invalid(key).map(|(_, why)| Err(why)))
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {

@@ -14,13 +14,16 @@ use super::{
     cache::Cache,
     key::{GroupKey, Key, Tag},
 };
-use crate::api::{Activation, Circuit, Command, PartitionedService, ServicePackage, names};
+use crate::api::{
+    Activation, Circuit, Command, PackageRollout, PartitionedService, ServicePackage, ServicePackageSpec, names,
+};
 
 pub struct Caches {
     pub packages: Cache<ServicePackage>,
     pub services: Cache<PartitionedService>,
     pub circuits: Cache<Circuit>,
     pub activations: Cache<Activation>,
+    pub rollouts: Cache<PackageRollout>,
     pub commands: Cache<Command>,
     pub pods: Cache<Pod>,
     pub nodes: Cache<Node>,
@@ -43,6 +46,7 @@ impl Default for Caches {
             commands: Cache::new(|command| {
                 vec![Tag::Service(Key::of(&command.metadata).beside(&command.spec.service))]
             }),
+            rollouts: Cache::new(untagged),
             pods: Cache::new(pod_tags),
             nodes: Cache::new(untagged),
             accounts: Cache::new(untagged),
@@ -62,6 +66,7 @@ impl Caches {
             &self.services.filled,
             &self.circuits.filled,
             &self.activations.filled,
+            &self.rollouts.filled,
             &self.commands.filled,
             &self.pods.filled,
             &self.nodes.filled,
@@ -72,6 +77,15 @@ impl Caches {
             &self.addresses.filled,
         ] {
             filled.cancelled().await;
+        }
+    }
+
+    /// The revision that the service's own pods are to run.
+    pub fn package_of(&self, service: &PartitionedService) -> Option<ServicePackageSpec> {
+        let group = GroupKey::of_service(service);
+        match self.rollouts.get(&group.shared_name()) {
+            Some(rollout) => Some(rollout.spec.main().clone()),
+            None => Some(self.packages.get(&Key::new(&group.namespace, &group.package))?.spec.clone()),
         }
     }
 
@@ -100,6 +114,10 @@ fn service_tags(service: &PartitionedService) -> Vec<Tag> {
     [Tag::Group(GroupKey::of_service(service)), Tag::Package(key.beside(&service.spec.package_name))]
         .into_iter()
         .chain(service.circuit_name().map(|name| Tag::Circuit(key.beside(&name))))
+        .chain(service.edited().into_iter().flat_map(|edited| {
+            let circuit = edited.circuit_name().map(|name| Tag::Edit(key.beside(&name)));
+            circuit.into_iter().chain([Tag::Edit(key.beside(&edited.spec.package_name))])
+        }))
         .chain(service.known_inputs().iter().map(|input| Tag::Source(input.source.clone())))
         .collect()
 }

@@ -22,8 +22,7 @@ impl ServiceCredentials {
 
     pub fn of(&self, service: &PartitionedService) -> Arc<Credentials> {
         let key = Key::of(&service.metadata);
-        let package = self.caches.packages.get(&key.beside(&service.spec.package_name));
-        let account = build::account_name(service, package.as_ref().map(|package| &package.spec));
+        let account = build::account_name(service, self.caches.package_of(service).as_ref());
         let mut all = self.known.lock();
         if let Some((_, kept)) = all.get(&key).filter(|(known, _)| *known == account) {
             return kept.clone();

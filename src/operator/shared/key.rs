@@ -4,7 +4,7 @@ use std::fmt;
 
 use kube::{ResourceExt, api::ObjectMeta};
 
-use crate::api::{Activation, Channel, PartitionedService};
+use crate::api::{Activation, Channel, PackageRollout, PartitionedService, names};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -51,6 +51,16 @@ impl GroupKey {
         let namespace = metadata.namespace.clone().unwrap_or_default();
         Self { namespace, application: spec.application.clone(), package: spec.package_name.clone() }
     }
+
+    pub fn of_rollout(PackageRollout { metadata, spec }: &PackageRollout) -> Self {
+        let namespace = metadata.namespace.clone().unwrap_or_default();
+        Self { namespace, application: spec.application.clone(), package: spec.package_name.clone() }
+    }
+
+    /// The name of the group's PackageRollout, ServiceAccount, Role, RoleBinding and PodDisruptionBudget.
+    pub fn shared_name(&self) -> Key {
+        Key::new(&self.namespace, &names::pair(&self.application, &self.package))
+    }
 }
 
 impl fmt::Display for GroupKey {
@@ -66,6 +76,8 @@ pub enum Tag {
     Package(Key),
     Circuit(Key),
     Service(Key),
+    /// A package or a circuit that an edit names.
+    Edit(Key),
     Source(String),
     /// A namespace and the key of a label.
     Label(Key),

@@ -12,6 +12,7 @@ pub struct Queues {
     pub circuit: Queue<Key>,
     pub survey: Queue<Key>,
     pub lag: Queue<Key>,
+    pub edit: Queue<Key>,
     pub invalid: Queue<Key>,
     pub command: Queue<Key>,
     pub notice: Queue<Route>,

@@ -14,7 +14,7 @@ use tracing::debug;
 use super::{cache::Cache, key::Key};
 use crate::{
     adapters::{kubernetes, kubernetes::Error},
-    api::names,
+    api::{PartitionedService, ServiceStatus, WrittenService, names},
 };
 
 pub trait Kind:
@@ -113,6 +113,21 @@ impl<K: Kind> Writer<'_, K> {
             Some(live) => self.delete(&live, None).await,
             None => Ok(()),
         }
+    }
+}
+
+impl Writer<'_, PartitionedService> {
+    /// Fails if the service has changed since it was read. The cache gets it as it is then in effect.
+    pub async fn report(&self, service: &PartitionedService, status: ServiceStatus) -> Result<(), Error> {
+        let api: Api<WrittenService> = Api::namespaced(self.client.clone(), &service.namespace().unwrap_or_default());
+        let (name, updated) = (service.name_any(), PartitionedService { status: Some(status), ..service.clone() });
+        let (what, params) = (format!("report on PartitionedService {name}"), post());
+        debug!("{what}");
+        let written = kubernetes::call(what, api.replace_subresource("status", &name, &params, &updated)).await?;
+        if let Ok(service) = written.in_effect() {
+            self.cache.written(service);
+        }
+        Ok(())
     }
 }
 

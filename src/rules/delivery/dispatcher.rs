@@ -162,6 +162,16 @@ impl Dispatcher {
         }
     }
 
+    /// How many failures of one event in a row recent flakiness does not explain.
+    pub fn beyond_chance(&self) -> u32 {
+        self.flakiness.strikes_needed(0)
+    }
+
+    /// Whether the checkpoint may pass that event.
+    pub fn is_finished(&self, partition: usize, sequence: i64) -> bool {
+        self.ledgers[partition].is_finished(sequence)
+    }
+
     /// Nothing can be delivered now. Held events wait for the watermark, not for the handler.
     pub fn is_idle(&self) -> bool {
         self.condemned.is_empty() && self.lanes.all.iter().all(|lane| lane.queue.is_empty()) && self.caught_up()

@@ -100,6 +100,10 @@ impl Ledger {
         }
     }
 
+    pub fn is_finished(&self, sequence: i64) -> bool {
+        sequence <= self.last_read.sequence && !self.unfinished.contains_key(&sequence)
+    }
+
     pub fn finish(&mut self, sequence: i64) {
         self.unfinished.remove(&sequence);
     }

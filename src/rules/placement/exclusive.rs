@@ -39,7 +39,11 @@ pub fn place(demand: &Demand, nodes: &[Node], holders: &BTreeMap<&Slot, Vec<&Hos
     // A roll-out starts new pods beside the old ones, and goes on only as they prove themselves.
     let unproven = pools.iter().flat_map(|pool| &pool.current).filter(|host| host.phase < Phase::Proven).count();
     let mut surge = rollout_step(pools.iter().map(|pool| pool.wanted).sum()).saturating_sub(unproven);
-    for pool in pools {
+    let has_proof = pools.iter().flat_map(|pool| &pool.current).any(|host| host.phase == Phase::Proven);
+    for mut pool in pools {
+        if has_proof {
+            pool.make_room();
+        }
         for host in pool.current.iter().chain(&pool.outdated) {
             placement.keep.insert(host.name.clone(), BTreeSet::from([pool.slot.clone()]));
         }
@@ -67,6 +71,12 @@ impl<'a> Pool<'a> {
         let proven = current.iter().filter(|host| host.phase == Phase::Proven).count();
         trim(&mut outdated, &current, wanted - proven);
         Self { slot: slot.clone(), pinned_to, wanted, current, outdated }
+    }
+
+    /// In a full cluster, an old pod goes for each new one that cannot be scheduled.
+    fn make_room(&mut self) {
+        let is_settled = |host: &&&Host| matches!(host.phase, Phase::Proven | Phase::Unschedulable);
+        trim(&mut self.outdated, &self.current, self.wanted - self.current.iter().filter(is_settled).count());
     }
 }
 

@@ -3,6 +3,7 @@
 //! Everything here is a pure, deterministic function. One call of [`place`] is one step towards the goal; the
 //! operator calls it again as pods come and go.
 
+mod beside;
 mod deal;
 mod exclusive;
 mod model;
@@ -12,6 +13,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+pub use beside::{Extra, make_room, place_beside, trial_slots};
 pub use deal::{deal, range, replicas};
 pub use model::*;
 

@@ -72,7 +72,7 @@ pub struct Placement {
 }
 
 impl Demand {
-    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
         self.partitions.iter().map(|partition| Slot { service: self.service.clone(), partition: partition.clone() })
     }
 }

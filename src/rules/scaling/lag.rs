@@ -60,8 +60,8 @@ impl Gauge {
             all.truncate(LISTED);
         }
         let same = self.status.changed.filter(|_| all == self.status.hub_partitions && events == self.status.events);
-        self.status =
-            LagStatus { events, changed: same.or(Some(whole_second(now))), problem: None, hub_partitions: all };
+        let changed = same.or(Some(whole_second(now)));
+        self.status = LagStatus { events, changed, problem: None, hub_partitions: all, ..self.status.clone() };
 
         self.history.push_back((now, standings.iter().map(|it| (it.place.clone(), it.backlog.last)).collect()));
         while self.history.get(1).is_some_and(|(time, _)| is_past(*time, slack, now)) {

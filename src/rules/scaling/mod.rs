@@ -1,6 +1,7 @@
 //! The rules of lag and autoscaling. Nothing here does I/O or reads a clock; `docs/scaling.md` states them for users.
 
 mod lag;
+mod outlook;
 mod scaler;
 #[cfg(test)]
 mod tests;

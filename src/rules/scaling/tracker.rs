@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Gauge, Load, Scaler, Standing};
+use super::{Gauge, Load, Scaler, Standing, outlook::Outlook};
 use crate::{
     api::{Autoscaling, HubPartition, PartitionedService, Problem},
     rules::placement,
@@ -12,6 +12,7 @@ use crate::{
 
 pub struct Tracker {
     pub gauge: Gauge,
+    outlook: Outlook,
     scaler: Option<Scaler>,
 }
 
@@ -30,7 +31,7 @@ impl Tracker {
     /// Goes on from the service's status.
     pub fn new(service: &PartitionedService) -> Self {
         let earlier = service.status.as_ref().and_then(|status| status.lag.clone());
-        Self { gauge: Gauge::new(earlier.unwrap_or_default()), scaler: None }
+        Self { gauge: Gauge::new(earlier.unwrap_or_default()), outlook: Outlook::default(), scaler: None }
     }
 
     /// What autoscaling asks for, once it has seen a measurement.
@@ -49,7 +50,15 @@ impl Tracker {
         let slack = service.spec.checkpoints.as_ref()?.interval.get() + Duration::from_secs(1);
         let is_telling = measured.is_ok() && !restrained;
         match measured {
-            Ok(standings) => self.gauge.record(standings, slack, now),
+            Ok(standings) => {
+                let before = self.gauge.status.changed;
+                self.outlook.record(&standings, now);
+                self.gauge.record(standings, slack, now);
+                // A service at rest is not written to, so its rates stay those of its last change.
+                if self.gauge.status.changed != before {
+                    self.outlook.describe(&mut self.gauge.status, &self.gauge.standings, &service.spec.inputs, now);
+                }
+            }
             Err(problem) => self.gauge.status.problem = Some(problem),
         }
         self.scaler.take_if(|_| service.spec.autoscaling.is_none());

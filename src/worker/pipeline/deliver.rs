@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
-use super::checkpoint::Change;
+use super::{checkpoint::Change, trial::TrialPart};
 use crate::{
     api::OnFailure,
     rules::{
         circuit::Mode,
-        delivery::{CallEnd, Dispatcher, Outcome},
+        delivery::{Call, CallEnd, Dispatcher, Outcome},
     },
     worker::{
         call::CallOptions,
@@ -19,8 +19,7 @@ use crate::{
 };
 
 pub struct EndedCall {
-    lane: usize,
-    events: usize,
+    call: Call,
     /// `None` if the stop came before its turn.
     end: Option<CallEnd>,
 }
@@ -29,11 +28,12 @@ pub struct Deliver<'a> {
     context: &'a ReaderContext,
     envelopes: &'a [Envelope],
     calls: FuturesUnordered<BoxFuture<'a, EndedCall>>,
+    pub trial: TrialPart<'a>,
 }
 
 impl<'a> Deliver<'a> {
     pub fn new(context: &'a ReaderContext, envelopes: &'a [Envelope]) -> Self {
-        Self { context, envelopes, calls: FuturesUnordered::new() }
+        Self { context, envelopes, calls: FuturesUnordered::new(), trial: TrialPart::new(context) }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -41,17 +41,21 @@ impl<'a> Deliver<'a> {
     }
 
     pub fn start(&mut self, dispatcher: &mut Dispatcher, now: Instant) {
+        if self.trial.has_given_back() {
+            return;
+        }
         let (ReaderContext { job, caller, stop, .. }, envelopes) = (self.context, self.envelopes);
         for call in dispatcher.next_calls(now) {
             let options = CallOptions {
                 timeout: job.delivery.timeout,
-                alone: call.alone,
+                // A crash on trial has to be pinned on one event.
+                alone: call.alone || job.on_trial,
                 probe: job.mode != Mode::Run,
                 is_suspect: call.is_suspect,
             };
             let calling = async move {
                 let end = caller.call(Batch { events: &call.events, envelopes }, options, &job.subjects, stop).await;
-                EndedCall { lane: call.lane, events: call.events.len(), end }
+                EndedCall { call, end }
             };
             self.calls.push(calling.boxed());
         }
@@ -62,8 +66,8 @@ impl<'a> Deliver<'a> {
     }
 
     pub fn finish(
-        &self,
-        EndedCall { lane, events, end }: EndedCall,
+        &mut self,
+        EndedCall { call: Call { lane, events, .. }, end }: EndedCall,
         dispatcher: &mut Dispatcher,
         now: Instant,
     ) -> Change {
@@ -71,7 +75,8 @@ impl<'a> Deliver<'a> {
             dispatcher.withdraw(lane);
             return Change::None;
         };
-        let outcome = end.outcome.clone();
+        self.trial.call_ended(&events, &end, dispatcher, now);
+        let (outcome, events) = (end.outcome.clone(), events.len());
         let failure = dispatcher.finish(lane, end, now);
         let blocks = failure.is_some() && self.context.job.delivery.on_failure == OnFailure::Block;
         self.context.reporter.call_ended(&outcome, events, failure);

@@ -8,6 +8,7 @@ mod dead_letter;
 mod deliver;
 mod read;
 mod retrying;
+mod trial;
 
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,10 @@ use super::{
     status::Progress,
     storage::checkpoint::CheckpointWriter,
 };
-use crate::rules::delivery::Dispatcher;
+use crate::{
+    api::{Problem, Reason},
+    rules::delivery::Dispatcher,
+};
 
 /// How long a stop waits for the store after the last call has ended. It is within the grace period.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
@@ -142,8 +146,11 @@ impl<'a> Pipeline<'a> {
 
     fn report(&mut self, now: Instant) {
         let dispatcher = &mut self.dispatcher;
+        // What a handler on trial fails is no stall: the old revision takes it on.
+        let stands = |(_, stall): &(usize, Problem)| !self.context.job.on_trial || stall.reason == Reason::HoldFull;
         let mut progress = Progress {
-            stall: self.dead_letters.problem(dispatcher).or_else(|| dispatcher.stall(now)),
+            stall: self.dead_letters.problem(dispatcher).or_else(|| dispatcher.stall(now).filter(stands)),
+            trial: self.deliver.trial.progress(dispatcher),
             saving: self.checkpoints.problem(),
             waiting: dispatcher.waiting(),
             probe_end: dispatcher.probe_end(),

@@ -49,8 +49,15 @@ pub trait Input: Send + Sync {
         created: Option<Timestamp>,
     ) -> Result<Backlog, Problem>;
 
-    /// One event beyond the position, if it is still there.
-    async fn event(&self, id: &str, position: &Position, sequence: i64, epoch: i64) -> Result<Option<Event>, Problem>;
+    /// The first event that has this sequence number or a later one. Blobs are searched from the position. Without an
+    /// epoch no reader is disturbed.
+    async fn event(
+        &self,
+        id: &str,
+        position: &Position,
+        sequence: i64,
+        epoch: Option<i64>,
+    ) -> Result<Option<Event>, Problem>;
 
     /// The position that a rewind asks for. Without an epoch no reader is disturbed.
     async fn seek(&self, id: &str, goal: Goal, start_at: StartAt, epoch: Option<i64>) -> Result<Found, Problem>;

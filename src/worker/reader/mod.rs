@@ -19,6 +19,7 @@ use crate::{
         circuit::Mode,
         delivery::{Dispatcher, Resume},
         retry::{Backoff, Retries},
+        trial::Tryout,
     },
 };
 
@@ -61,7 +62,7 @@ async fn read(context: &Arc<ReaderContext>, opened: Vec<Opened>) -> Result<(), F
 fn dispatcher(context: &ReaderContext, resumes: Vec<Resume>) -> Dispatcher {
     let job = &context.job;
     let probe = if let Mode::Probe { allowance, .. } = job.mode { Some(allowance) } else { None };
-    let mut rules = job.delivery.clone();
+    let mut rules = if job.on_trial { Tryout::rules(&job.delivery) } else { job.delivery.clone() };
     if !context.caller.endpoint.dialect.is_batched() {
         rules.max_batch_size = 1;
     }

@@ -1,5 +1,7 @@
 //! Dead letters in a store.
 
+use futures::{Stream, StreamExt, stream};
+
 use crate::{
     api::{LetterSummary, Problem},
     rules::stored::{
@@ -11,7 +13,9 @@ use crate::{
 
 /// Twice what the largest event comes to.
 const MAX_SIZE: u64 = 64 << 20;
-const PAGE: u32 = 200;
+/// Letters up to this size are fetched this many at a time.
+const SMALL: u64 = 256 << 10;
+const AT_ONCE: usize = 16;
 
 /// The dead letters of one source.
 pub struct DeadLetterStore<'a> {
@@ -50,8 +54,30 @@ impl<'a> DeadLetterStore<'a> {
     }
 
     pub async fn text(&self, partition: &str, letter: &str) -> Result<String, Problem> {
-        let blob = self.store.get(&self.name(partition, letter), MAX_SIZE).await?.ok_or_else(absent)?;
-        blob.body.and_then(|body| String::from_utf8(body).ok()).ok_or_else(|| unreadable("is damaged; purge it"))
+        self.text_within(partition, letter, MAX_SIZE).await?.ok_or_else(damaged)
+    }
+
+    /// `None` if it is larger.
+    pub async fn text_within(&self, partition: &str, letter: &str, size: u64) -> Result<Option<String>, Problem> {
+        let blob = self.store.get(&self.name(partition, letter), size).await?.ok_or_else(absent)?;
+        blob.body.map(|body| String::from_utf8(body).map_err(|_| damaged())).transpose()
+    }
+
+    /// In the order given, by partition and letter. Small ones are fetched ahead, and a large one when its turn comes.
+    pub fn read_all(&self, letters: Vec<(String, String)>) -> impl Stream<Item = Result<DeadLetter, Problem>> + Send {
+        let fetch = move |(partition, letter): (String, String)| async move {
+            (self.text_within(&partition, &letter, SMALL).await, partition, letter)
+        };
+        stream::iter(letters).map(fetch).buffered(AT_ONCE).then(move |(small, partition, letter)| async move {
+            match small? {
+                Some(text) => DeadLetter::parse(&text),
+                None => DeadLetter::parse(&self.text(&partition, &letter).await?),
+            }
+        })
+    }
+
+    pub async fn exists(&self, partition: &str, letter: &str) -> Result<bool, Problem> {
+        Ok(self.store.get(&self.name(partition, letter), 0).await?.is_some())
     }
 
     pub async fn remove(&self, partition: &str, letter: &str) -> Result<(), Problem> {
@@ -62,16 +88,21 @@ impl<'a> DeadLetterStore<'a> {
     pub async fn list(
         &self,
         partition: Option<&str>,
+        limit: u32,
         from: Option<&str>,
     ) -> Result<(Vec<LetterSummary>, Option<String>), Problem> {
         let prefix = partition.map_or(self.prefix.clone(), |partition| format!("{}{partition}/", self.prefix));
-        let page = self.store.list(&prefix, PAGE, from).await?;
+        let page = self.store.list(&prefix, limit, from).await?;
         let summary = |head: &Head| dead_letter::summary(head.name.strip_prefix(&self.prefix)?, &head.metadata);
         Ok((page.blobs.iter().filter_map(summary).collect(), page.next))
     }
 }
 
-fn absent() -> Problem {
+fn damaged() -> Problem {
+    unreadable("is damaged; purge it")
+}
+
+pub fn absent() -> Problem {
     unreadable("does not exist; it may have been replayed or purged")
 }
 
@@ -92,7 +123,7 @@ mod tests {
         for offset in ["blob:1:1:a:0", "blob:1:1:b:0", "blob:1:1:b:ff"] {
             dead_letters.write(DeadLetter { offset: offset.to_owned(), ..letter.clone() }).await.unwrap();
         }
-        assert_eq!(dead_letters.list(None, None).await.unwrap().0.len(), 2);
+        assert_eq!(dead_letters.list(None, 9, None).await.unwrap().0.len(), 2);
     }
 
     #[tokio::test]
@@ -103,7 +134,7 @@ mod tests {
         for sequence_number in [10, 9, 10] {
             dead_letters.write(DeadLetter { sequence_number, ..letter.clone() }).await.unwrap();
         }
-        let (listed, next) = dead_letters.list(None, None).await.unwrap();
+        let (listed, next) = dead_letters.list(None, 9, None).await.unwrap();
         let names: Vec<_> = listed.iter().map(|summary| summary.letter.as_str()).collect();
         assert_eq!((names, next), (vec!["9-1767323045678", "10-1767323045678"], None));
         assert_eq!(listed[0].last_error, "HTTP 500: größe 100%");

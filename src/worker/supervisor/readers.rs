@@ -60,7 +60,8 @@ impl Readers {
 
     fn start(&mut self, id: ReaderId, Work { job, caller }: Work) {
         let places = job.partitions.iter().map(|partition| partition.grant.hub_partition.clone()).collect();
-        let state = ReaderState::new(&job.circuit, job.mode, places);
+        let mut state = ReaderState::new(&job.circuit, job.mode, places);
+        state.on_trial = job.on_trial;
         let context = Arc::new(ReaderContext {
             job,
             reporter: Reporter { status: self.status.clone(), id: id.clone() },

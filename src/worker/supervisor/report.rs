@@ -54,6 +54,7 @@ impl Overview<'_> {
                 listening: endpoint
                     .as_ref()
                     .is_some_and(|endpoint| self.callers.open_ports.contains_key(&endpoint.port)),
+                successes: state.successes(&service.name),
                 replays: self.replays.report(service),
                 event_time: self.figures.by_service.get(&service.name).copied(),
                 calls: breaker.and_then(|breaker| breaker.report(&service.name, now)),
@@ -67,6 +68,8 @@ impl Overview<'_> {
                 grant: partition.grant.clone(),
                 settled: reader.settled,
                 stall: reader.stall(index),
+                given_back: reader.trial.given_back.iter().find(|(of, _)| *of == index).map(|(_, event)| event.clone()),
+                verdict: reader.trial.verdicts.iter().find(|(of, _)| *of == index).map(|(_, verdict)| *verdict),
             });
             services.entry(id.service.clone()).or_insert_with(leaving).readers.extend(reports);
         }
@@ -76,7 +79,7 @@ impl Overview<'_> {
                 .entry(service.clone())
                 .or_insert_with(|| ServiceReport { name: service, ..ServiceReport::default() });
             if !report.readers.iter().any(|reader| reader.grant == grant) {
-                report.readers.push(ReaderReport { grant, settled: false, stall: None });
+                report.readers.push(ReaderReport::holding(grant));
             }
         }
         Report {

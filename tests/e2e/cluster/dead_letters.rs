@@ -1,34 +1,6 @@
 //! `penstock dead-letters` and `penstock skip`, for a person who has only a role in the namespace.
 
-use crate::support::{Value, cluster::Site, hub::order, json, manifests::object, merged, process::attempt, text};
-
-struct Person<'a> {
-    site: &'a Site,
-    kubeconfig: tempfile::NamedTempFile,
-}
-
-impl<'a> Person<'a> {
-    fn with_role(site: &'a Site, role: &str) -> Self {
-        site.kubectl(&format!("create serviceaccount {role}"));
-        site.kubectl(&format!(
-            "create rolebinding {role} --clusterrole={role} --serviceaccount={}:{role}",
-            site.namespace
-        ));
-        Self { site, kubeconfig: site.kubeconfig_with(&site.kubectl(&format!("create token {role}"))) }
-    }
-
-    fn runs(&self, line: &str, answer: &str) -> Result<String, String> {
-        attempt(self.site.command(line).env("KUBECONFIG", self.kubeconfig.path()), answer)
-    }
-
-    fn lists(&self) -> Vec<Value> {
-        self.runs("dead-letters list orders -o json", "")
-            .unwrap()
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
-    }
-}
+use crate::support::{Value, cluster::Site, hub::order, json, manifests::object, merged, person::Person, text};
 
 fn poison(n: usize, answer: u16) -> Value {
     merged(order(n), &json!({"answer": answer}))

@@ -105,8 +105,7 @@ fn rolls_out_halts_and_rolls_back(mode: &str) {
 
         let broken = text(&release("localhost/absent:1", "2"));
         assert!(site.shows("orders", "Updated", "RolloutHalted").contains("cannot pull image localhost/absent:1"));
-        let kept = if mode == "SharedProcess" { 2 } else { 3 };
-        assert_eq!(site.get("psvc/orders")["status"]["revisions"], json!({&second: kept, broken: 1}));
+        assert_eq!(site.get("psvc/orders")["status"]["revisions"], json!({&second: 3, broken: 1}));
         site.downstream.gets_at_least(site.downstream.numbers().len() + 100);
 
         let survivors: Vec<_> = site.all(&format!("pods -l penstock.dev/revision={second}")).iter().map(name).collect();

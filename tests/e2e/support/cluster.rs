@@ -1,6 +1,6 @@
 //! A namespace in the test cluster, with a hub, a container and a downstream on this machine.
 
-use std::{any::Any, collections::BTreeMap, process::Command};
+use std::{any::Any, collections::BTreeMap, process::Command, time::Duration};
 
 use nix::{sys::signal::Signal, unistd::Pid};
 use parking_lot::RwLock;
@@ -9,7 +9,7 @@ use super::{
     Value,
     downstream::Downstream,
     http,
-    hub::Hub,
+    hub::{Hub, Load},
     items, json, manifests,
     process::{attempt, penstock},
     setting,
@@ -194,6 +194,26 @@ impl Site {
             condition["reason"] == reason && condition["observedGeneration"] == *generation
         };
         text(&until(&format!("{service} to show {reason}"), look, holds).0["message"])
+    }
+
+    /// Waits until the message has `part` too.
+    #[track_caller]
+    pub fn says(&self, service: &str, type_: &str, reason: &str, part: &str) -> String {
+        until(
+            &format!("{reason} with {part:?}"),
+            || self.shows(service, type_, reason),
+            |message| message.contains(part),
+        )
+    }
+
+    /// Orders from 0 on, 50 a second.
+    pub fn light_load(&self, event: fn(usize) -> Value) -> Load {
+        Load::of(&self.hub.connection(), &["--key-field=/customer"], 5, Duration::from_millis(100), event)
+    }
+
+    #[track_caller]
+    pub fn flows(&self) {
+        self.downstream.gets_at_least(self.downstream.numbers().len() + 20);
     }
 
     #[track_caller]

@@ -61,6 +61,8 @@ type Script = Box<dyn FnMut(&Value) -> Option<Reply> + Send>;
 #[derive(Default)]
 pub struct Ledger {
     script: Option<Script>,
+    /// By the path that a handler calls: what it gets in place of any other reply.
+    pub by_path: Option<fn(&str, &Value) -> Option<Reply>>,
     /// The answer to every call.
     pub outage: Option<(u16, &'static str)>,
     /// Events' own answers are ignored.
@@ -90,8 +92,10 @@ async fn answer(
         ledger.in_flight += 1;
         ledger.most_in_flight = ledger.most_in_flight.max(ledger.in_flight);
         let own = items(&body).iter().find_map(|event| event["data"].get("answer")).filter(|_| !ledger.cured);
-        let plain = |status, message| Reply { status, message, delay: ledger.delay };
-        let reply = match (ledger.script.as_mut().and_then(|script| script(&body)), ledger.outage, own) {
+        let delay = ledger.delay;
+        let plain = |status, message| Reply { status, message, delay };
+        let scripted = ledger.by_path.and_then(|reply| reply(uri.path(), &body));
+        let reply = match (scripted.or_else(|| ledger.script.as_mut()?(&body)), ledger.outage, own) {
             (Some(reply), ..) => reply,
             (None, Some((status, message)), _) => plain(status, message),
             (None, None, Some(Value::Number(status))) => plain(status.as_u64().unwrap() as u16, "poison"),

@@ -8,6 +8,7 @@ pub mod hub;
 pub mod local;
 pub mod manifests;
 pub mod metrics;
+pub mod person;
 pub mod process;
 pub mod proxy;
 pub mod store;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use azure_storage::{CloudLocation, ConnectionString};
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 
 use super::{RUNTIME, Value, json, setting, text, unique, until_eq};
 
@@ -58,6 +58,16 @@ impl Store {
         let mut metadata = azure_core_legacy::request_options::Metadata::new();
         fields.as_object().unwrap().iter().for_each(|(key, value)| _ = metadata.insert(key, text(value)));
         RUNTIME.block_on(self.client.blob_client(name).put_block_blob(body).metadata(metadata).into_future()).unwrap();
+    }
+
+    /// Names, metadata and bodies, many at a time.
+    pub fn put_many(&self, blobs: impl Iterator<Item = (String, BTreeMap<String, String>, String)>) {
+        let puts = futures::stream::iter(blobs.map(Ok)).try_for_each_concurrent(8, |(name, fields, body)| {
+            let mut metadata = azure_core_legacy::request_options::Metadata::new();
+            fields.into_iter().for_each(|(key, value)| _ = metadata.insert(key, value));
+            self.client.blob_client(name).put_block_blob(body).metadata(metadata).into_future().map_ok(drop)
+        });
+        RUNTIME.block_on(puts).unwrap();
     }
 
     pub fn delete(&self, name: &str) {

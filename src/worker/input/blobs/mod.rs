@@ -111,11 +111,20 @@ impl Input for BlobsInput {
         self.blobs.backlog(position).await
     }
 
-    async fn event(&self, _: &str, position: &Position, sequence: i64, _: i64) -> Result<Option<Event>, Problem> {
+    async fn event(
+        &self,
+        _: &str,
+        position: &Position,
+        sequence: i64,
+        _: Option<i64>,
+    ) -> Result<Option<Event>, Problem> {
+        if sequence <= position.sequence {
+            return Ok(None);
+        }
         let mut walk = Walk::new(&self.blobs, position, None)?;
         loop {
             match walk.next().await {
-                Ok(Step::Record(event)) if event.sequence == sequence => return Ok(Some(*event)),
+                Ok(Step::Record(event)) if event.sequence >= sequence => return Ok(Some(*event)),
                 Ok(Step::Record(_) | Step::Listed) => {}
                 Ok(Step::CaughtUp(_)) | Err(Interruption::StartOver(_)) => return Ok(None),
                 Err(Interruption::Problem(problem)) => return Err(problem),

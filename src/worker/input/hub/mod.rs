@@ -63,12 +63,13 @@ impl Input for HubInput {
         Ok(hub::backlog(start_at, position, &self.client.partition(id).await?, created))
     }
 
-    async fn event(&self, id: &str, _: &Position, sequence: i64, epoch: i64) -> Result<Option<Event>, Problem> {
-        if self.client.partition(id).await?.first > sequence {
+    async fn event(&self, id: &str, _: &Position, sequence: i64, epoch: Option<i64>) -> Result<Option<Event>, Problem> {
+        let partition = self.client.partition(id).await?;
+        if partition.is_empty || partition.last.sequence < sequence {
             return Ok(None);
         }
-        let first = self.client.peek(id, HubPosition::after(&Position::before(sequence)), Some(epoch)).await?;
-        Ok(Some(first).filter(|event| event.sequence == sequence))
+        let start = HubPosition::after(&Position::before(sequence.max(partition.first)));
+        self.client.peek(id, start, epoch).await.map(Some)
     }
 
     async fn seek(&self, id: &str, goal: Goal, start_at: StartAt, epoch: Option<i64>) -> Result<Found, Problem> {

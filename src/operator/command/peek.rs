@@ -1,0 +1,96 @@
+//! Showing an event as the handler would get it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{error::Error, piece, read::Target};
+use crate::{
+    adapters::protocol,
+    api::{CommandSpec, CommandStatus, Endpoint, HubPartition, Reason, StartAt},
+    rules::event::{Event, Position},
+    worker::{
+        ports::{Batch, Connector, Envelope, Goal, Input, Store},
+        storage::checkpoint,
+    },
+};
+
+const READ_DEADLINE: Duration = Duration::from_secs(20);
+
+pub struct Peek<'a> {
+    pub target: &'a Target<'a>,
+    pub spec: &'a CommandSpec,
+    pub id: &'a str,
+    /// Only one that pauses has it.
+    pub epoch: Option<i64>,
+}
+
+impl Peek<'_> {
+    pub async fn show(&self, store: &dyn Store, endpoint: &Endpoint) -> Result<CommandStatus, Error> {
+        let connection = self.target.credentials.input(self.target.input).await?;
+        let (source, found) = (connection.source().clone(), self.find(store, &*connection).await);
+        connection.close().await;
+        let event = found?;
+        if let Some(fault) = event.fault {
+            return Err(Error::Undeliverable(event.sequence, fault));
+        }
+        let place = HubPartition { input: self.spec.input.clone(), id: self.id.to_owned() };
+        let (sequence_number, envelopes) = (Some(event.sequence), [Envelope::new(&source, &place, None)]);
+        let request = protocol::request(endpoint, Batch { events: &[Arc::new(event)], envelopes: &envelopes });
+        Ok(CommandStatus {
+            sequence_number,
+            ..piece::of(&String::from_utf8_lossy(&request.body), self.spec.from.as_deref())
+        })
+    }
+
+    async fn find(&self, store: &dyn Store, connection: &dyn Input) -> Result<Event, Error> {
+        let (start_at, found) =
+            (self.target.input.start_at, checkpoint::find(store, connection.source(), self.id).await?);
+        let head = found.as_ref().and_then(|found| found.notes.failing_head());
+        let position = match (found.and_then(|found| found.position).filter(|it| !it.is_start()), start_at) {
+            (Some(position), _) => position,
+            (None, StartAt::Time(time)) => {
+                let found = connection.seek(self.id, Goal::Time(time), start_at, self.epoch).await;
+                found.map_or_else(|_| Position::start(), |found| found.position)
+            }
+            (None, _) => Position::start(),
+        };
+        let next = position.sequence.saturating_add(1);
+        let sequence = self.spec.sequence_number.or(head).unwrap_or(next);
+        let event = match self.spec.consumer_group.as_deref() {
+            Some(group) => self.read_aside(group, &position, sequence).await,
+            None => match self.read(connection, &position, sequence, self.epoch).await {
+                Err(Error::BeingRead) => self.read_aside("$Default", &position, sequence).await,
+                other => other,
+            },
+        };
+        match (event?, self.spec.sequence_number) {
+            (Some(event), Some(asked)) if event.sequence != asked => Err(Error::Gone { asked, next: event.sequence }),
+            (Some(event), _) => Ok(event),
+            (None, Some(asked)) => Err(Error::NotYet(asked)),
+            (None, None) => Err(Error::NothingWaits(position.sequence)),
+        }
+    }
+
+    /// The hub lets nobody look beside a running worker, but each consumer group has all the events.
+    async fn read_aside(&self, group: &str, position: &Position, sequence: i64) -> Result<Option<Event>, Error> {
+        let mut input = self.target.input.clone();
+        input.event_hub.iter_mut().for_each(|hub| group.clone_into(&mut hub.consumer_group));
+        let connection = self.target.credentials.input(&input).await?;
+        let event = self.read(&*connection, position, sequence, None).await;
+        connection.close().await;
+        event
+    }
+
+    async fn read(
+        &self,
+        from: &dyn Input,
+        position: &Position,
+        sequence: i64,
+        epoch: Option<i64>,
+    ) -> Result<Option<Event>, Error> {
+        match tokio::time::timeout(READ_DEADLINE, from.event(self.id, position, sequence, epoch)).await {
+            Ok(Err(problem)) if problem.reason == Reason::Fenced => Err(Error::BeingRead),
+            Ok(result) => Ok(result?),
+            Err(_) => Err(Reason::HubUnreachable.because("the event does not come; try again").into()),
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! Releases, good and bad, under load. `make test-long` runs the ignored ones too.
+
+use std::time::Duration;
+
+use crate::support::{
+    Value,
+    cluster::{Site, lease, name, operator, signal},
+    downstream::Reply,
+    hub::{Load, order},
+    items, json, manifests, merged,
+    process::Daemon,
+    text, until, until_eq,
+};
+
+/// With what status must say of each.
+const FLAWS: [(&str, &str); 7] = [
+    ("500", "HTTP 500"),
+    ("400", "HTTP 400"),
+    ("one-in-ten", "HTTP 500"),
+    ("crashes", "fails events that the old one handles"),
+    ("hangs", "fails events that the old one handles"),
+    ("exits", "has not started within 20s"),
+    ("no-image", "cannot pull image localhost/absent:1"),
+];
+
+/// A release calls the downstream under its own name.
+fn reply(path: &str, body: &Value) -> Option<Reply> {
+    let has_the_kind = items(body).iter().any(|event| event["data"]["n"].as_u64().unwrap() % 10 == 3);
+    match path.split('/').nth(1).filter(|_| body.is_array())? {
+        "500" => Some(Reply::at_once(500)),
+        "400" => Some(Reply::at_once(400)),
+        "one-in-ten" if has_the_kind => Some(Reply::at_once(500)),
+        "hangs" => Some(Reply::NEVER),
+        _ => None,
+    }
+}
+
+fn revision(site: &Site) -> String {
+    text(&site.get("psvc/orders")["status"]["revision"])
+}
+
+fn package(site: &Site, release: &str) -> Value {
+    let mut code = manifests::code("handler", 8080, &format!("{}/{release}", site.downstream.url()));
+    let mut deadline = "10m";
+    match release {
+        "crashes" => code["env"].as_array_mut().unwrap().push(json!({"name": "CRASH", "value": "1"})),
+        "exits" => (code["args"], deadline) = (json!(["nonsense"]), "20s"),
+        "no-image" => (code["image"], deadline) = (json!("localhost/absent:1"), "20s"),
+        _ => {}
+    }
+    merged(manifests::package("shop", [code]), &json!({"spec": {"startDeadline": deadline}}))
+}
+
+fn release(site: &Site, release: &str) -> String {
+    let before = revision(site);
+    site.apply([package(site, release)]);
+    until("a new revision", || revision(site), |revision| *revision != before)
+}
+
+fn start(site: &Site, first: &str, spec: Value) {
+    site.downstream.ledger().by_path = Some(reply);
+    site.apply([package(site, first), site.service("orders", merged(json!({"delivery": {"timeout": "3s"}}), &spec))]);
+}
+
+fn rollout(site: &Site) -> Value {
+    site.all("packagerollouts").first().map(|rollout| rollout["spec"].clone()).unwrap_or_default()
+}
+
+#[track_caller]
+fn is_proved(site: &Site) {
+    until_eq("the revision to be proved", true, || rollout(site)["proved"].clone());
+}
+
+#[track_caller]
+fn runs(site: &Site, revision: &str, instances: usize) {
+    let revisions = || {
+        site.all("pods").iter().map(|pod| text(&pod["metadata"]["labels"]["penstock.dev/revision"])).collect::<Vec<_>>()
+    };
+    until_eq("the pods' revisions", vec![revision; instances], revisions);
+}
+
+#[track_caller]
+fn halts(site: &Site, (flaw, error): (&str, &str), good: &str, instances: usize) {
+    let bad = revision(site);
+    let message = site.says("orders", "Updated", "RolloutHalted", &format!("Revision {good} serves"));
+    assert!(
+        message.contains(&bad) && message.contains("codePackages[handler]") && message.contains(error),
+        "{flaw}: {message}"
+    );
+    runs(site, good, instances);
+    site.flows();
+}
+
+#[track_caller]
+fn cost_nothing(site: &Site, sent: usize, closed_since: &Value) {
+    site.downstream.gets(0..sent);
+    assert_eq!(site.store.dead_letters().len(), 0);
+    assert_eq!(site.circuit_is("orders", "Closed")["since"], *closed_since);
+}
+
+fn bad_releases_halt(mode: &str, instances: usize, flaws: &[(&str, &str)]) {
+    let site = Site::new(4);
+    start(&site, "first", json!({"activationMode": mode, "instanceCount": instances}));
+    let load = site.light_load(order);
+    is_proved(&site);
+    site.is_ready("orders");
+    let (good, pods, closed_since) =
+        (revision(&site), site.restarts(), site.circuit_is("orders", "Closed")["since"].clone());
+    for flaw in flaws {
+        release(&site, flaw.0);
+        halts(&site, *flaw, &good, instances);
+        assert_eq!(site.restarts(), pods, "{}", flaw.0);
+        if flaw.0 == "crashes" {
+            assert!(site.penstock("logs orders --no-follow").unwrap().contains("crashing, as told"));
+        }
+    }
+    let lost = pods.keys().next().unwrap();
+    site.kubectl(&format!("delete pod {lost}"));
+    runs(&site, &good, instances);
+
+    let last = release(&site, if instances == 1 { "fixed" } else { "first" });
+    site.shows("orders", "Updated", "Updated");
+    runs(&site, &last, instances);
+    cost_nothing(&site, load.stop(), &closed_since);
+}
+
+#[test]
+fn three_shared_pods_outlast_releases_that_fail_and_crash() {
+    bad_releases_halt("SharedProcess", 3, &[FLAWS[0], FLAWS[3]]);
+}
+
+#[test]
+fn one_exclusive_pod_outlasts_releases_that_reject_and_fail_one_in_ten() {
+    bad_releases_halt("ExclusiveProcess", 1, &FLAWS[1..3]);
+}
+
+macro_rules! every_flaw {
+    ($($name:ident: $mode:literal, $instances:literal;)*) => {$(
+        #[test]
+        #[ignore = "long"]
+        fn $name() {
+            bad_releases_halt($mode, $instances, &FLAWS);
+        }
+    )*};
+}
+
+every_flaw! {
+    every_flaw_halts_on_one_shared_pod: "SharedProcess", 1;
+    every_flaw_halts_on_three_shared_pods: "SharedProcess", 3;
+    every_flaw_halts_on_one_exclusive_pod: "ExclusiveProcess", 1;
+    every_flaw_halts_on_three_exclusive_pods: "ExclusiveProcess", 3;
+}
+
+#[test]
+fn an_idle_service_rolls_out_on_trial_and_goes_back_when_events_come() {
+    let site = Site::new(1);
+    start(&site, "first", json!({}));
+    site.hub.send_orders(0..10);
+    is_proved(&site);
+    let (good, closed_since) = (revision(&site), site.circuit_is("orders", "Closed")["since"].clone());
+    let bad = release(&site, "400");
+    site.shows("orders", "Updated", "OnTrial");
+    runs(&site, &bad, 1);
+
+    let load = Load::of(&site.hub.connection(), &[], 1, Duration::from_millis(50), |n| order(10 + n));
+    halts(&site, FLAWS[1], &good, 1);
+    cost_nothing(&site, 10 + load.stop(), &closed_since);
+
+    assert!(site.penstock("promote orders").unwrap().contains(&bad));
+    site.shows("orders", "Updated", "Updated");
+    runs(&site, &bad, 1);
+    assert!(site.penstock("promote orders").unwrap_err().contains("no revision on trial"));
+}
+
+fn a_good_release_rolls_out(site: &Site) {
+    is_proved(site);
+    let new = release(site, "second");
+    site.shows("orders", "Updated", "Updated");
+    runs(site, &new, 2);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_good_release_rolls_out_through_steady_poison() {
+    let site = Site::new(4);
+    site.apply([manifests::object("Circuit", "orders", json!({"failureThreshold": 1000}))]);
+    start(&site, "first", json!({"instanceCount": 2}));
+    let load = site.light_load(|n| if n % 20 == 7 { merged(order(n), &json!({"answer": 400})) } else { order(n) });
+    a_good_release_rolls_out(&site);
+    site.downstream.gets((0..load.stop()).filter(|n| n % 20 != 7));
+}
+
+#[test]
+#[ignore = "long"]
+fn a_good_release_rolls_out_over_a_flaky_downstream() {
+    let (site, mut random) = (Site::new(4), fastrand::Rng::with_seed(1));
+    site.downstream.script(move |body| (body.is_array() && random.f64() < 0.2).then_some(Reply::at_once(500)));
+    site.apply([manifests::object("Circuit", "orders", json!({"failureThreshold": 1000}))]);
+    start(&site, "first", json!({"instanceCount": 2}));
+    let load = site.light_load(order);
+    a_good_release_rolls_out(&site);
+    site.store.passes(load.stop());
+    assert_eq!(site.store.dead_letters().len(), 0);
+}
+
+/// The old revision has proved itself, and breaks later.
+fn a_fix_rolls_out(circuit: Value, awaited: &str) {
+    let site = Site::new(2);
+    site.apply([manifests::object("Circuit", "orders", circuit)]);
+    start(&site, "first", json!({}));
+    let load = site.light_load(order);
+    is_proved(&site);
+    site.downstream.ledger().by_path = Some(|path, _| path.starts_with("/first").then_some(Reply::at_once(500)));
+    until("failures", || site.downstream.failed_calls(), |failed| *failed > 5);
+    site.circuit_is("orders", awaited);
+    let fixed = release(&site, "fixed");
+    site.circuit_is("orders", "Closed");
+    site.shows("orders", "Updated", "Updated");
+    runs(&site, &fixed, 1);
+    site.store.passes(load.stop());
+    assert_eq!(site.store.dead_letters().len(), 0);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_fix_rolls_out_while_the_circuit_is_open() {
+    a_fix_rolls_out(json!({"failureThreshold": 3, "recovery": {"after": "10s"}}), "Open");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_fix_rolls_out_when_the_old_revision_is_the_broken_one() {
+    a_fix_rolls_out(json!({"failureThreshold": 100_000}), "Closed");
+}
+
+#[test]
+#[ignore = "long"]
+fn the_operator_is_killed_at_each_step_of_a_trial() {
+    let site = Site::alone(2);
+    start(&site, "first", json!({}));
+    let load = site.light_load(order);
+    is_proved(&site);
+    let (good, closed_since) = (revision(&site), site.circuit_is("orders", "Closed")["since"].clone());
+    let step = || {
+        let trial = rollout(&site)["trial"].clone();
+        let record = &trial["records"]["orders"];
+        (text(&trial["stage"]), record["strikes"].as_u64(), items(&record["referrals"]).len())
+    };
+    let kill_until = |stage: &str| {
+        let mut last = step();
+        while last.0 != stage {
+            let holder = lease("holderIdentity");
+            signal("penstock", &holder, "operator", nix::sys::signal::Signal::SIGKILL);
+            last = until("the next step", step, |now| *now != last);
+        }
+    };
+    release(&site, "500");
+    kill_until("Halted");
+    halts(&site, FLAWS[0], &good, 1);
+    let fixed = release(&site, "fixed");
+    kill_until("");
+    runs(&site, &fixed, 1);
+    cost_nothing(&site, load.stop(), &closed_since);
+    assert!(operator("get pods -o jsonpath={..restartCount}").split(' ').any(|count| count != "0"));
+    operator("delete pods -l app.kubernetes.io/name=penstock");
+    operator("rollout status deployment penstock");
+}
+
+#[test]
+fn an_init_container_runs_first_and_restart_rolls_with_handover() {
+    let site = Site::new(2);
+    let migration = json!({"name": "migrate", "image": concat!("localhost/penstock:", env!("CARGO_PKG_VERSION")), "args": ["--version"]});
+    let package = merged(site.package(), &json!({"spec": {"podTemplate": {"initContainers": [migration]}}}));
+    site.apply([package, site.service("orders", json!({"instanceCount": 2}))]);
+    let load = site.light_load(order);
+    site.is_ready("orders");
+    let before = site.has_pods(2);
+    let first = &before[0]["status"]["initContainerStatuses"][0];
+    assert_eq!(json!([first["name"], first["state"]["terminated"]["exitCode"]]), json!(["migrate", 0]));
+
+    let logs = Daemon::start(&mut site.command("logs orders"));
+    site.penstock("restart orders").unwrap();
+    let is_new = |pod: &Value| before.iter().all(|old| name(old) != name(pod));
+    let after = until("new pods", || site.all("pods"), |pods| pods.len() == 2 && pods.iter().all(is_new));
+    for pod in before.iter().chain(&after) {
+        logs.says(&format!("[{}/migrate] penstock ", name(pod)));
+    }
+    site.downstream.gets_once(0..load.stop());
+}
