@@ -9,7 +9,9 @@ use common::{
     distance::Distant,
     medians, order, receiving,
     support::{
-        hub::{self, Load},
+        hub::{
+            Load, {self},
+        },
         local::Rig,
         process::{Daemon, script},
         setting,

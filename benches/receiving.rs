@@ -13,7 +13,9 @@ use common::{
     medians, order, peak_mib, receiving,
     sink::Sink,
     support::{
-        hub::{self, Load},
+        hub::{
+            Load, {self},
+        },
         json, manifests, merged,
         process::Daemon,
         until,

@@ -24,7 +24,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A request of `penstock dead-letters`, `skip` or `rewind`. It is carried out once. A `Replay`, `Purge`, `Skip` or `Rewind` without `generateName` then stays, so that it can be kept in Git; any other is deleted after 5 minutes.
+        description: A request of `penstock dead-letters`, `peek`, `skip` or `rewind`. It is carried out once. A `Replay`, `Purge`, `Skip` or `Rewind` without `generateName` then stays, so that it can be kept in Git; any other is deleted after 5 minutes.
         properties:
           spec:
             properties:
@@ -38,16 +38,23 @@ spec:
                 - Heads
                 - Skip
                 - Rewind
+                - Summary
+                - Export
+                - Peek
+                type: string
+              consumerGroup:
+                description: "For `Peek`: a consumer group that nobody reads. By default it is the service's own, and then `$Default`."
+                nullable: true
                 type: string
               dryRun:
                 description: "For `Rewind`: only say what would be done."
                 type: boolean
               from:
-                description: "For `List` and `Show`: the `next` of the previous answer."
+                description: "For `List`, `Summary`, `Show` and `Peek`: the `next` of the previous answer."
                 nullable: true
                 type: string
               hubPartition:
-                description: Optional for `List`, `Heads` and `Rewind`.
+                description: Optional for `List`, `Summary`, `Heads` and `Rewind`.
                 maxLength: 64
                 nullable: true
                 pattern: ^[-A-Za-z0-9_]+$
@@ -56,15 +63,44 @@ spec:
                 description: The name of one of its inputs.
                 type: string
               letters:
-                description: "For `Show`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`."
+                description: "For `Show`, `Export`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`."
                 items:
                   maxLength: 40
                   pattern: ^[0-9]+-[0-9]+$
                   type: string
                 maxItems: 200
                 type: array
+              pause:
+                description: "For `Peek`: take the hub partition from its reader for a moment, at a checkpoint."
+                type: boolean
+              select:
+                description: "For `List` and `Summary`: which dead letters."
+                properties:
+                  cause:
+                    description: Such as `Rejected`.
+                    nullable: true
+                    type: string
+                  error:
+                    description: Text within the last error, as it is or as a summary gives it. Case does not matter.
+                    nullable: true
+                    type: string
+                  key:
+                    description: The event's key, as the input's `key` says.
+                    nullable: true
+                    type: string
+                  since:
+                    description: Dead-lettered at this time or later.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  until:
+                    description: Dead-lettered at this time or earlier.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               sequenceNumber:
-                description: "For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read."
+                description: "For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read.\nFor `Peek`: the event to show, by default the one that is next for the handler."
                 format: int64
                 nullable: true
                 type: integer
@@ -87,11 +123,17 @@ spec:
           status:
             nullable: true
             properties:
+              absent:
+                description: "For `Replay`: the letters that did not exist when it began. A worker is given the others."
+                items:
+                  type: string
+                nullable: true
+                type: array
               content:
-                description: "For `Show`: a piece of the dead letter."
+                description: "For `Show` and `Peek`: a piece of the answer. For `Export`: as many of the letters as fit, one to a line."
                 type: string
               epoch:
-                description: "For `Skip` and `Rewind`: no worker reads the hub partitions, and the operator may with this epoch."
+                description: "For `Skip`, `Rewind` and a `Peek` that pauses: no worker reads the hub partitions, and the operator may with this epoch."
                 format: int64
                 nullable: true
                 type: integer
@@ -103,6 +145,35 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              groups:
+                description: For `Summary`.
+                items:
+                  description: Dead letters with one cause, and errors that differ only in their numbers and ids.
+                  properties:
+                    cause:
+                      type: string
+                    count:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    error:
+                      type: string
+                    example:
+                      description: The id of one of them.
+                      type: string
+                    first:
+                      type: string
+                    last:
+                      type: string
+                  required:
+                  - cause
+                  - count
+                  - error
+                  - example
+                  - first
+                  - last
+                  type: object
+                type: array
               heads:
                 description: "For `Heads`: the failing events that hold up hub partitions."
                 items:
@@ -173,11 +244,11 @@ spec:
                   type: object
                 type: array
               next:
-                description: "For `List` and `Show`: there is more."
+                description: "For `List`, `Summary`, `Show` and `Peek`: there is more."
                 nullable: true
                 type: string
               results:
-                description: For `Replay` and `Purge`.
+                description: For `Export`, `Replay` and `Purge`.
                 items:
                   properties:
                     error:
@@ -190,6 +261,11 @@ spec:
                   - letter
                   type: object
                 type: array
+              sequenceNumber:
+                description: "For `Peek`: the event that is shown."
+                format: int64
+                nullable: true
+                type: integer
             type: object
         required:
         - spec

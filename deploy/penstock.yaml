@@ -49,6 +49,9 @@ rules:
     resources: [activations]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [penstock.dev]
+    resources: [packagerollouts]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [penstock.dev]
     resources: [commands]
     verbs: [list, watch, delete]
   - apiGroups: [penstock.dev]
@@ -96,7 +99,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [penstock.dev]
-    resources: [servicepackages, partitionedservices, circuits, activations]
+    resources: [servicepackages, partitionedservices, circuits, activations, packagerollouts]
     verbs: [get, list, watch]
 ---
 # Source: penstock/templates/user-rbac.yaml
@@ -110,12 +113,15 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [penstock.dev]
-    resources: [servicepackages, partitionedservices, circuits, activations]
+    resources: [servicepackages, partitionedservices, circuits, activations, packagerollouts]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, pods/log]
+    verbs: [get, list]
   - apiGroups: [penstock.dev]
     resources: [circuits/status]
     verbs: [patch]
-  # Their answers hold the bodies of dead letters.
+  # Their answers hold the bodies of events.
   - apiGroups: [penstock.dev]
     resources: [commands]
     verbs: [create, get, list, delete]
@@ -134,7 +140,7 @@ rules:
     resources: [servicepackages, partitionedservices, partitionedservices/scale, circuits]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [penstock.dev]
-    resources: [activations]
+    resources: [activations, packagerollouts]
     verbs: [get, list, watch]
   - apiGroups: [penstock.dev]
     resources: [activations/status]

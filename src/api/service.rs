@@ -106,7 +106,7 @@ pub enum ActivationMode {
     ExclusiveProcess,
 }
 
-#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,7 +114,7 @@ pub struct ServiceStatus {
     /// `Ready` sums up `Resolved`, `Connected`, `Hosted`, `Flowing` and an error in `Healthy`. `Updated` follows
     /// roll-outs, `Reachable` the Kubernetes Services, and `Lean` is false if pods run code packages that host nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// Ready replicas out of those wanted, over all partitions.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -139,7 +139,7 @@ pub async fn run(args: Args) -> Result<(), Error> {
         _ => problem.into(),
     })?;
     let (sender, lines) = mpsc::channel(CHUNK);
-    std::thread::spawn(move || args.lines().try_for_each(|line| sender.blocking_send(line)));
+    std::thread::spawn(move || args.lines().try_for_each(|line| sender.blocking_send(line).ok()));
 
     let mut sent = 0;
     let result = publish(&producer, lines, &mut sent).await;

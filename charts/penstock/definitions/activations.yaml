@@ -47,6 +47,9 @@ spec:
                 type: string
               application:
                 type: string
+              beside:
+                description: It is a pod of a trial, beyond those that the services ask for.
+                type: boolean
               changed:
                 description: When the spec was first changed from one that the worker had seen.
                 format: date-time
@@ -175,10 +178,31 @@ spec:
                   properties:
                     name:
                       type: string
+                    onTrial:
+                      description: "The revision has yet to prove itself: an event that it fails is given back."
+                      type: boolean
                     processing:
                       description: A copy of the service's settings, so that the worker needs no other object.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    referred:
+                      description: Events that a revision on trial has given back, and on which this one is to report.
+                      items:
+                        description: An event, as a worker is told to report on it.
+                        properties:
+                          id:
+                            type: string
+                          input:
+                            type: string
+                          sequenceNumber:
+                            format: int64
+                            type: integer
+                        required:
+                        - id
+                        - input
+                        - sequenceNumber
+                        type: object
+                      type: array
                     replays:
                       description: Dead letters to hand to the handler again.
                       items:
@@ -257,6 +281,10 @@ spec:
                         - partition
                         type: object
                       type: array
+                    restart:
+                      description: The service's restart annotation when it came to this pod.
+                      nullable: true
+                      type: string
                     serviceType:
                       nullable: true
                       type: string
@@ -495,6 +523,19 @@ spec:
                               epoch:
                                 format: int64
                                 type: integer
+                              givenBack:
+                                description: An event that a reader on trial has failed. The reader delivers nothing more.
+                                nullable: true
+                                properties:
+                                  error:
+                                    type: string
+                                  sequenceNumber:
+                                    format: int64
+                                    type: integer
+                                required:
+                                - error
+                                - sequenceNumber
+                                type: object
                               id:
                                 type: string
                               input:
@@ -515,6 +556,14 @@ spec:
                                 - message
                                 - reason
                                 type: object
+                              verdict:
+                                description: How the old revision has done with a referred event.
+                                enum:
+                                - Handled
+                                - Failing
+                                - Excused
+                                nullable: true
+                                type: string
                             required:
                             - epoch
                             - id
@@ -545,6 +594,11 @@ spec:
                             - results
                             type: object
                           type: array
+                        successes:
+                          description: Events handled. Unless it is on trial, the count stops at a few.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
                       required:
                       - listening
                       - name

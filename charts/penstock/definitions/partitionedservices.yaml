@@ -567,6 +567,15 @@ spec:
                           - null
                           nullable: true
                           type: string
+                        retention:
+                          description: How long the hub keeps events, which it does not tell its readers. With this, status says when unread ones expire.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration from 1h to 3650d
+                            rule: "self.contains('d') ? self.matches('^[0-9.]+d[^d]*$') && double(self.split('d')[0]) > 0.0 && double(self.split('d')[0]) * 86400.0 + double(duration('0s' + self.split('d')[1]).getSeconds()) <= 315360000.0 : duration(self) >= duration('1h') && duration(self) <= duration('87600h')"
                         transport:
                           description: "`Amqp` on port 5671, or `AmqpWebSockets` on port 443. By default it is a connection string's `TransportType`, or\nelse `Amqp`."
                           enum:
@@ -767,6 +776,20 @@ spec:
           status:
             nullable: true
             properties:
+              accepted:
+                description: The last good settings, on which the pods run.
+                nullable: true
+                properties:
+                  generation:
+                    format: int64
+                    type: integer
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - generation
+                - spec
+                type: object
               circuit:
                 description: The name of the service's Circuit.
                 nullable: true
@@ -807,6 +830,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deadLetters:
+                description: How many dead letters there are, counted up to 100.
+                format: int64
+                minimum: 0.0
+                type: integer
               eventTime:
                 description: What the rules of event time have done.
                 nullable: true
@@ -843,6 +871,22 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              held:
+                description: An edit that is not in effect.
+                nullable: true
+                properties:
+                  generation:
+                    format: int64
+                    type: integer
+                  message:
+                    type: string
+                  reason:
+                    type: string
+                required:
+                - generation
+                - message
+                - reason
+                type: object
               inputs:
                 description: What was last learned about each input.
                 items:
@@ -871,6 +915,10 @@ spec:
                 description: How far the checkpoints are behind the inputs.
                 nullable: true
                 properties:
+                  arrivingPerMinute:
+                    description: Events a minute that arrived in the same time.
+                    format: int64
+                    type: integer
                   changed:
                     description: When the figures last changed.
                     format: date-time
@@ -878,6 +926,15 @@ spec:
                     type: string
                   events:
                     description: The events beyond the checkpoints. For a blob input, blobs.
+                    format: int64
+                    type: integer
+                  expires:
+                    description: "About when an unread event expires, if none is handled. It takes the input's `retention`, or a hub that has begun\nto let events expire."
+                    format: date-time
+                    nullable: true
+                    type: string
+                  handledPerMinute:
+                    description: Events a minute that the checkpoints passed, just before that.
                     format: int64
                     type: integer
                   hubPartitions:
@@ -935,6 +992,10 @@ spec:
                 required:
                 - events
                 type: object
+              lastCircuit:
+                description: The Circuit as it last was, for if it is deleted.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               observedGeneration:
                 format: int64
                 nullable: true

@@ -81,7 +81,7 @@ fn dead_letters_are_summed_up_selected_exported_and_replayed_across_a_handover()
     replay.says("Run the same command to go on");
     assert!(!replay.ends().success());
     site.downstream.ledger().delay = Duration::ZERO;
-    until("the rest", || on_call.runs("dead-letters replay orders --error user", ""), Result::is_ok);
+    until("the rest", || on_call.runs("dead-letters replay orders --error user", ""), Result::is_ok).unwrap();
     let mut handled = site.downstream.numbers();
     handled.sort_unstable();
     assert_eq!(handled, (0..300).filter(|n| n % 3 != 2).collect::<Vec<_>>());
