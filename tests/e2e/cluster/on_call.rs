@@ -29,7 +29,7 @@ fn with_dead_letters(site: &Site, count: usize, spec: Value) {
         body[0].get("replayid").is_none().then_some(Reply { message, ..Reply::at_once(400) })
     });
     site.hub.send_orders(0..count);
-    site.apply([object("Circuit", "orders", json!({"failureThreshold": 100_000})), site.service("orders", spec)]);
+    site.apply([object("Circuit", "orders", json!({"failureThreshold": 10_000})), site.service("orders", spec)]);
     site.store.passes(count);
 }
 

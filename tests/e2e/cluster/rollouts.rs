@@ -230,7 +230,7 @@ fn a_fix_rolls_out_while_the_circuit_is_open() {
 #[test]
 #[ignore = "long"]
 fn a_fix_rolls_out_when_the_old_revision_is_the_broken_one() {
-    a_fix_rolls_out(json!({"failureThreshold": 100_000}), "Closed");
+    a_fix_rolls_out(json!({"failureThreshold": 10_000}), "Closed");
 }
 
 #[test]
