@@ -54,6 +54,9 @@ pub struct Trial {
     /// Since when pods of the new revision are wanted, and none serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starting_since: Option<Timestamp>,
+    /// Since when an event has been given back, and the old revision has no pod that serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_awaited_since: Option<Timestamp>,
     /// Since when nothing has been waiting for a decision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet_since: Option<Timestamp>,

@@ -212,6 +212,11 @@ fn on_service(context: &Context<'_>, change: &Change<PartitionedService>) {
     context.queues.invalid.wake(change.key.clone());
     for service in change.both() {
         wake_service(context, service);
+        for other in context.caches.services.tagged(&Tag::Group(GroupKey::of_service(service))) {
+            if other.held().is_some() {
+                context.queues.edit.wake(Key::of(&other.metadata));
+            }
+        }
         // Others may want the same consumer group.
         for input in service.known_inputs() {
             for rival in context.caches.services.tagged(&Tag::Source(input.source.clone())) {

@@ -235,7 +235,12 @@ impl Cluster {
             upgrades: &Default::default(),
             worker: &Worker::default(),
         };
-        let group = group::read::group(&sources, GroupKey::of_service(&*caches.services.get(&key(NAME))?), &mut timers);
+        let group = group::read::group(
+            &sources,
+            GroupKey::of_service(&*caches.services.get(&key(NAME))?),
+            &group::Streaks::default(),
+            &mut timers,
+        );
         let plan = group::plan::plan(&group, &mut timers, &mut || uuid::Uuid::from_u128(world.random().u128(..)));
 
         if let (Some(survey), Some(epoch)) = (self.surveys.lock().get_mut(&key(NAME)), plan.epochs.get(NAME)) {

@@ -28,7 +28,13 @@ use crate::{
     },
 };
 
-pub async fn apply(context: &Context<'_>, group: &Group, plan: &Plan<'_>) -> Result<Refusals, Error> {
+/// The refusals of a trial's pods go to `of_trial`.
+pub async fn apply(
+    context: &Context<'_>,
+    group: &Group,
+    plan: &Plan<'_>,
+    of_trial: &mut Refusals,
+) -> Result<Refusals, Error> {
     let (mut refusals, activations) =
         (Refusals::default(), Writer::new(context.client, &context.sources.caches.activations));
     for (service, epoch) in &plan.epochs {
@@ -65,10 +71,12 @@ pub async fn apply(context: &Context<'_>, group: &Group, plan: &Plan<'_>) -> Res
     }
 
     for (draft, activation) in drafts.iter().zip(&updated) {
-        tend(context, group, draft, activation, &mut refusals).await?;
+        tend(context, group, draft, activation, if activation.spec.beside { &mut *of_trial } else { &mut refusals })
+            .await?;
     }
     for activation in &created {
-        start_pod(context, group, activation, &mut refusals).await?;
+        start_pod(context, group, activation, if activation.spec.beside { &mut *of_trial } else { &mut refusals })
+            .await?;
     }
     Ok(refusals)
 }

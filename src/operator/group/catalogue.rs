@@ -61,9 +61,14 @@ impl<'a> Catalogue<'a> {
             sequence_number: *sequence_number,
         };
         hosted.referred = self.group.referrals(&hosted.name).iter().filter(|_| is_fallback).map(referred).collect();
-        // The newest revision may have another name for the service type.
+        // The newest revision may have another name for the only service type, which the service then does not name.
         if !host.endpoints.iter().any(|endpoint| Some(&endpoint.service_type) == hosted.service_type.as_ref()) {
-            let only = host.endpoints.first().filter(|_| host.endpoints.len() == 1).map(|it| it.service_type.clone());
+            let names_none = self.group.member(&hosted.name).is_some_and(|it| it.service.spec.service_type.is_none());
+            let only = host
+                .endpoints
+                .first()
+                .filter(|_| names_none && host.endpoints.len() == 1)
+                .map(|it| it.service_type.clone());
             hosted.service_type = before.and_then(|it| it.service_type.clone()).or(only).or(hosted.service_type.take());
         }
     }

@@ -1,7 +1,7 @@
 //! The controller of one application and package. A pass reads the caches, plans, applies and reports.
 
 use jiff::Timestamp;
-use refusal::Streaks;
+use refusal::{Refusals, Subject};
 use timers::Timers;
 
 use super::shared::{key::GroupKey, queue::Outcome};
@@ -37,16 +37,18 @@ mod upgrade;
 pub use context::Context;
 pub use nodes::trim_node;
 pub use read::Sources;
+pub use refusal::Streaks;
 pub use report::report_invalid;
 
 pub async fn reconcile(context: &Context<'_>, key: GroupKey) -> Outcome {
     let mut timers = Timers::new(Timestamp::now());
-    let group = read::group(&context.sources, key, &mut timers);
+    let streaks = context.refusals.lock().remove(&key).unwrap_or_default();
+    let group = read::group(&context.sources, key, &streaks, &mut timers);
     if let Some(next) = context.sources.upgrades.lock().next() {
         context.queues.group.wake(next);
     }
     let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::new_v4);
-    let mut streaks = context.refusals.lock().remove(&group.key).unwrap_or_default().of(group.edition());
+    let mut streaks = streaks.of(group.edition());
     let outcome = carry_out(context, &group, &plan, &mut streaks, &mut timers).await;
     if !streaks.is_empty() {
         context.refusals.lock().insert(group.key.clone(), streaks);
@@ -62,10 +64,15 @@ async fn carry_out(
     streaks: &mut Streaks,
     timers: &mut Timers,
 ) -> Result<(), kubernetes::Error> {
-    let hosting = streaks.note(None, apply::apply(context, group, plan).await?, timers);
+    let mut of_trial = Refusals::default();
+    let hosting = streaks.note(Subject::Hosting, apply::apply(context, group, plan, &mut of_trial).await?, timers);
+    streaks.note(Subject::Trial, of_trial, timers);
     for member in &group.members {
-        let addresses =
-            streaks.note(Some(member.name.clone()), apply::addresses(context, group, member).await?, timers);
+        let addresses = streaks.note(
+            Subject::Addresses(member.name.clone()),
+            apply::addresses(context, group, member).await?,
+            timers,
+        );
         let refused = status::Refused { hosting: hosting.clone(), addresses };
         report::report(context, member, status::status(group, member, plan, refused, timers.now)).await?;
     }

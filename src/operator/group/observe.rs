@@ -47,8 +47,6 @@ pub struct Seen {
     pub cordoned: bool,
     /// What is wrong with the pod.
     pub problem: Option<Problem>,
-    /// It has been unable to start for longer than a restart takes.
-    pub has_long_failed: bool,
     /// The trouble is in the worker container.
     pub worker_failing: bool,
     /// Why a ready pod has not proved itself, if it is failing.
@@ -103,7 +101,6 @@ impl Seen {
             worker_failing: worker.is_some_and(|worker| container_trouble(worker).is_some()),
             health: health(&activation, timers),
             failing: None,
-            has_long_failed: false,
             activation: activation.clone(),
             pod: pod.clone(),
             node,
@@ -117,9 +114,16 @@ impl Seen {
         } else if seen.problem.as_ref().is_some_and(|problem| problem.reason == Reason::Unschedulable) {
             seen.phase = Phase::Unschedulable;
         }
-        let has_failed = seen.problem.is_some() && seen.phase == Phase::Scheduled;
-        seen.has_long_failed = has_failed && timers.passed(since, TOLERANCE);
         seen
+    }
+
+    /// Takes in why the API server did not let its pod be made. A quota is a lack of room, as a full node is.
+    pub fn note_refusal(&mut self, refusal: &Problem) {
+        if refusal.message.contains("exceeded quota") {
+            (self.phase, self.problem) = (Phase::Unschedulable, Some(Reason::Unschedulable.because(&refusal.message)));
+        } else if self.activation.spec.beside {
+            self.problem = Some(refusal.clone());
+        }
     }
 
     fn judge(&mut self, since: Timestamp, timers: &mut Timers) {

@@ -10,6 +10,7 @@ use super::{
     nodes::Nodes,
     observe::Seen,
     pod_view::{PodView, is_running},
+    refusal::{Streaks, Subject},
     resolve,
     resolve::{Member, Resolved},
     rollout,
@@ -45,7 +46,7 @@ pub struct Sources<'a> {
     pub worker: &'a Worker,
 }
 
-pub fn group(sources: &Sources<'_>, key: GroupKey, timers: &mut Timers) -> Group {
+pub fn group(sources: &Sources<'_>, key: GroupKey, refusals: &Streaks, timers: &mut Timers) -> Group {
     let (caches, tag) = (sources.caches, Tag::Group(key.clone()));
     let mut services = caches.services.tagged(&tag);
     services.retain(|service| service.metadata.deletion_timestamp.is_none());
@@ -75,6 +76,10 @@ pub fn group(sources: &Sources<'_>, key: GroupKey, timers: &mut Timers) -> Group
         rollout,
         nodes,
     };
+    for seen in group.seen.iter_mut().filter(|seen| seen.pod.is_none() && !seen.ended) {
+        let subject = if seen.activation.spec.beside { Subject::Trial } else { Subject::Hosting };
+        refusals.problem(&subject).into_iter().for_each(|refusal| seen.note_refusal(refusal));
+    }
     let is_on_trial = group.trial().is_some();
     rollout::advance(&mut group, |package| nodes_for(Some(package)).eligible.iter().any(|node| node.open), timers);
     if is_on_trial {

@@ -35,8 +35,17 @@ impl Refusals {
 #[derive(Default)]
 pub struct Streaks {
     edition: Edition,
-    /// By service those of its addresses, and under `None` that of all else.
-    by_subject: BTreeMap<Option<String>, Streak>,
+    by_subject: BTreeMap<Subject, Streak>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    /// Those of a service.
+    Addresses(String),
+    /// The pods beside the others, without which the services run as before.
+    Trial,
+    /// All else.
+    Hosting,
 }
 
 /// The uid and generation of each object that a group is made from.
@@ -60,8 +69,12 @@ impl Streaks {
         self.by_subject.is_empty()
     }
 
+    pub fn problem(&self, subject: &Subject) -> Option<&Problem> {
+        self.by_subject.get(subject).map(|streak| &streak.problem)
+    }
+
     /// Adds this pass to a subject's streak or ends it, and asks for the next try. Returns the problem to show.
-    pub fn note(&mut self, subject: Option<String>, refusals: Refusals, timers: &mut Timers) -> Option<Problem> {
+    pub fn note(&mut self, subject: Subject, refusals: Refusals, timers: &mut Timers) -> Option<Problem> {
         let (earlier, now) = (self.by_subject.remove(&subject), timers.now);
         let problem = Reason::WriteRefused.because(format!("{}; remove the cause, and it is tried again", refusals.0?));
         let since = earlier.as_ref().map_or(now, |streak| streak.since);
@@ -83,7 +96,7 @@ mod tests {
         let mut timers = Timers::new(Timestamp::from_second(second).unwrap());
         let error =
             |why: &str| Error::Refused { what: "write".into(), code: 403, reason: String::new(), message: why.into() };
-        let problem = streaks.note(None, Refusals(refusal.map(error)), &mut timers);
+        let problem = streaks.note(Subject::Hosting, Refusals(refusal.map(error)), &mut timers);
         assert_eq!(problem.is_some(), timers.next.is_some());
         Some((timers.next?.as_second() - second, problem?.message))
     }

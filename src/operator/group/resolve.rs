@@ -11,7 +11,11 @@ use crate::{
         ServicePackageSpec,
     },
     operator::{
-        shared::{cache::Found, caches::Caches, key::Key},
+        shared::{
+            cache::Found,
+            caches::Caches,
+            key::{GroupKey, Key, Tag},
+        },
         survey::Survey,
     },
     rules::{
@@ -100,13 +104,34 @@ pub fn last_circuit(service: &PartitionedService) -> Option<Arc<Circuit>> {
     Some(Arc::new(Circuit { status: Some(status), ..Circuit::new(&last.name, last.spec.clone()) }))
 }
 
+/// The package as it is written is used only once every running service of the group can do with it.
+fn others_can_follow(
+    caches: &Caches,
+    edited: &PartitionedService,
+    in_use: &ServicePackageSpec,
+    written: &ServicePackageSpec,
+) -> Result<(), Problem> {
+    for other in caches.services.tagged(&Tag::Group(GroupKey::of_service(edited))) {
+        if other.name_any() != edited.name_any() && endpoint(&other, in_use).is_ok() {
+            endpoint(other.edited().as_ref().unwrap_or(&other), written)
+                .map_err(|problem| problem.within(format!("the edit waits for service {}", other.name_any())))?;
+        }
+    }
+    Ok(())
+}
+
 /// Why the references of the `edited` service cannot be resolved. What the service does without already is no reason.
 pub fn objection(caches: &Caches, service: &PartitionedService, edited: &PartitionedService) -> Option<Problem> {
     let name = &edited.spec.package_name;
     let found = caches.packages.find(&Key::of(&edited.metadata).beside(name));
     let in_use = caches.package_of(edited);
-    let by_package =
-        package(name, &found).or_else(|gone| in_use.as_ref().ok_or(gone)).and_then(|it| endpoint(edited, it));
+    let by_package = package(name, &found).or_else(|gone| in_use.as_ref().ok_or(gone)).and_then(|written| {
+        endpoint(edited, written)?;
+        match in_use.as_ref().filter(|in_use| endpoint(edited, in_use).is_err()) {
+            Some(in_use) => others_can_follow(caches, edited, in_use, written),
+            None => Ok(()),
+        }
+    });
     let is_new =
         |problem: &Problem| problem.reason != Reason::Starting && edited.circuit_name() != service.circuit_name();
     by_package.err().or_else(|| circuit(caches, edited).err().filter(is_new))

@@ -81,6 +81,8 @@ pub fn advance(group: &mut Group, has_node: impl Fn(&ServicePackageSpec) -> bool
             }
         }
     }
+    let start_deadline = rollout.package.start_deadline();
+    rollout.trial.take_if(|trial| stage::old_does_not_come(trial, start_deadline, timers.now));
     let has_passed = |trial: &mut Trial| trial.stage != Stage::Halted && trial.records.values().all(|it| it.passed);
     rollout.proved |= match rollout.trial.take_if(has_passed) {
         Some(_) => true,
@@ -99,11 +101,7 @@ fn is_pointless(group: &Group, trial: &Trial) -> bool {
     let mut reading = running().filter(|member| member.has_inputs()).peekable();
     let is_cut_off = reading.peek().is_some() && reading.all(Member::is_cut_off);
     let lacks_a_type = running().any(|member| resolve::endpoint(&member.service, &trial.fallback).is_err());
-
-    let mut old = group.live().filter(|seen| group.is_fallback(&seen.activation.spec)).peekable();
-    let cannot_start = old.peek().is_some() && old.all(|seen| seen.has_long_failed);
-    let new_serves = newest(group).any(|seen| seen.phase >= Phase::Ready);
-    trial.stage != Stage::Halted && (is_cut_off || lacks_a_type || cannot_start && new_serves)
+    trial.stage != Stage::Halted && (is_cut_off || lacks_a_type)
 }
 
 /// Without a trial.
@@ -156,9 +154,12 @@ fn pods(group: &Group, has_node: bool) -> Pods {
     let lacks_room = |seen: &Seen| {
         seen.activation.spec.beside && seen.problem.as_ref().is_some_and(|it| it.reason == Reason::Unschedulable)
     };
+    let old = || group.live().filter(|seen| group.is_fallback(&seen.activation.spec));
+    let is_ready = |seen: &Seen| seen.phase >= Phase::Ready;
     Pods {
+        old_serves: old().any(is_ready) && old().filter(|seen| seen.activation.spec.beside).all(is_ready),
         are_wanted: group.members.iter().any(|member| member.demand().is_some()),
-        new_serves: new().any(|seen| seen.phase >= Phase::Ready),
+        new_serves: new().any(is_ready),
         new_are_steady: new().next().is_some() && new().all(|seen| seen.phase == Phase::Proven),
         new_trouble: new().find_map(trouble),
         lack_room: has_node

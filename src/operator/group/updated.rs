@@ -16,10 +16,14 @@ fn release(group: &Group) -> String {
 
 /// How the trial stands, if there is one.
 pub fn trial(group: &Group, member: &Member) -> Option<String> {
-    let record = group.trial()?.records.get(&member.name)?;
+    let (record, awaits_old) = (group.trial()?.records.get(&member.name)?, group.trial()?.old_awaited_since.is_some());
     let score = match &record.last_strike {
         _ if record.passed => "this service has passed it, and another of the application has yet to".to_owned(),
         _ if !member.has_inputs() => "its pod has to stay ready".to_owned(),
+        _ if awaits_old && !record.referrals.is_empty() => format!(
+            "an event that it failed waits for a pod of the old revision; to go on without, run: penstock promote {}",
+            member.name
+        ),
         None => format!("it has handled {} of {PROOF} events", record.successes.min(PROOF)),
         Some(strike) => format!("it has {} of {STRIKES} strikes, last for {}", record.strikes, strike.error),
     };

@@ -11,6 +11,10 @@ pub fn release(rollout: &mut PackageRolloutSpec, package: ServicePackageSpec) {
         return;
     }
     let (fallback, spared) = match rollout.trial.take() {
+        // A service that is idle or suspended would else keep all the others' fallback at an ever older revision.
+        Some(trial) if trial.stage == Stage::Replaced && is_blameless(&trial) && has_a_pass(&trial) => {
+            (Some(before.clone()), None)
+        }
         Some(trial) => (Some(trial.fallback.clone()), spared(trial, &before)),
         None => (rollout.proved.then(|| before.clone()), None),
     };
@@ -23,10 +27,17 @@ pub fn release(rollout: &mut PackageRolloutSpec, package: ServicePackageSpec) {
 
 /// On an idle service, the pods of one unproved release need not go back to the proved one before the next is tried.
 fn spared(trial: Trial, superseded: &ServicePackageSpec) -> Option<String> {
-    let is_blameless = !stage::has_referrals(&trial) && trial.records.values().all(record::is_clean);
     match trial.stage {
-        Stage::Replaced => is_blameless.then(|| superseded.revision()),
+        Stage::Replaced => is_blameless(&trial).then(|| superseded.revision()),
         Stage::Beside => trial.spared,
         Stage::Halted => None,
     }
+}
+
+fn is_blameless(trial: &Trial) -> bool {
+    !stage::has_referrals(trial) && trial.records.values().all(record::is_clean)
+}
+
+fn has_a_pass(trial: &Trial) -> bool {
+    trial.records.values().any(|record| record.passed)
 }

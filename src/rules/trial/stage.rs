@@ -17,6 +17,7 @@ const ROOM: Duration = Duration::from_secs(15);
 pub struct Pods {
     /// Some service asks for replicas.
     pub are_wanted: bool,
+    pub old_serves: bool,
     pub new_serves: bool,
     /// The new revision's have been ready for a while, and have tried what they were given.
     pub new_are_steady: bool,
@@ -33,6 +34,7 @@ pub fn begin(fallback: ServicePackageSpec) -> Trial {
         fault: String::new(),
         spared: None,
         starting_since: None,
+        old_awaited_since: None,
         quiet_since: None,
         unscheduled_since: None,
         crowded: false,
@@ -54,6 +56,8 @@ pub fn step(trial: &mut Trial, pods: &Pods, start_deadline: Span, now: Timestamp
     let is_away = trial.crowded && has_referrals(trial);
     let is_starting = pods.are_wanted && !pods.new_serves && !is_away;
     let is_quiet = trial.stage == Stage::Beside && is_clean && pods.new_are_steady;
+    let awaits_old = pods.are_wanted && has_referrals(trial) && !pods.old_serves;
+    has_lasted(&mut trial.old_awaited_since, awaits_old, start_deadline.get());
     let late = has_lasted(&mut trial.starting_since, is_starting, start_deadline.get());
     let cramped = has_lasted(&mut trial.unscheduled_since, pods.lack_room, ROOM);
     let quiet = has_lasted(&mut trial.quiet_since, is_quiet, QUIET);
@@ -77,6 +81,11 @@ pub fn step(trial: &mut Trial, pods: &Pods, start_deadline: Span, now: Timestamp
         trial.spared = None;
     }
     wake
+}
+
+/// The trial then ends, because a hub partition waits for a revision that no longer runs.
+pub fn old_does_not_come(trial: &Trial, start_deadline: Span, now: Timestamp) -> bool {
+    trial.old_awaited_since.and_then(|since| since.checked_add(start_deadline.get()).ok()).is_some_and(|end| end <= now)
 }
 
 fn halt(trial: &mut Trial, fault: String) {

@@ -112,6 +112,35 @@ fn the_fallback_is_the_last_revision_that_proved_itself() {
 }
 
 #[test]
+fn an_idle_service_does_not_keep_the_fallback_of_a_busy_one_old() {
+    for (passed, fallback) in [(false, "1"), (true, "2")] {
+        let mut rollout = PackageRolloutSpec { package: version("1"), proved: true, ..PackageRolloutSpec::default() };
+        release(&mut rollout, version("2"));
+        let (trial, busy) = (rollout.trial.as_mut().unwrap(), TrialRecord { passed, ..TrialRecord::default() });
+        trial.stage = Stage::Replaced;
+        trial.records = [("busy".into(), busy), ("idle".into(), TrialRecord::default())].into();
+        release(&mut rollout, version("3"));
+        assert_eq!(rollout.main(), &version(fallback));
+    }
+}
+
+#[test]
+fn the_old_revision_has_until_the_start_deadline_to_come_for_an_event() {
+    let (mut trial, span) = (stage::begin(version("old")), Span::millis(600_000));
+    let (grant, event, deadline) =
+        (grant(0, 1), GivenBack { sequence_number: 7, error: String::new() }, START + span.get());
+    let reports = Reports { given_back: vec![(&grant, &event, true)], ..Reports::default() };
+    take_in(trial.records.entry("orders".into()).or_default(), &reports, START);
+    let pods = Pods { are_wanted: true, new_serves: true, ..Pods::default() };
+    assert_eq!(stage::step(&mut trial, &pods, span, START), Some(deadline));
+    let is_given_up =
+        [deadline - Duration::from_secs(1), deadline].map(|now| stage::old_does_not_come(&trial, span, now));
+    assert_eq!(is_given_up, [false, true]);
+    stage::step(&mut trial, &Pods { old_serves: true, ..pods }, span, deadline);
+    assert!(!stage::old_does_not_come(&trial, span, deadline));
+}
+
+#[test]
 fn a_change_is_named_without_its_values() {
     let with = |image, value| package(image, json!([{"name": "PASSWORD", "value": value}]));
     assert_eq!(

@@ -3,6 +3,7 @@
 use crate::support::{
     Value,
     cluster::{Site, kubectl},
+    downstream::Reply,
     hub::order,
     json,
     manifests::{input, object},
@@ -81,4 +82,40 @@ fn a_new_place_takes_one_annotation_and_a_known_one_none() {
     site.is_ready("orders");
     site.hub.send_orders(10..15);
     site.downstream.gets(0..15);
+}
+
+#[test]
+#[ignore = "long"]
+fn service_types_are_added_and_renamed_without_a_wrong_call_or_a_stop() {
+    let site = Site::new(2);
+    let package = |types: &[&str]| {
+        let mut package = site.package();
+        let served = |name: &&str| json!({"name": name, "port": 8080, "path": format!("/{name}")});
+        package["spec"]["codePackages"][0]["serviceTypes"] = types.iter().map(served).collect();
+        package
+    };
+    let service = |name, type_: &str| {
+        let inputs = [input(name, json!({"name": name}))];
+        site.service(name, json!({"application": "shop", "serviceType": type_, "instanceCount": 2, "inputs": inputs}))
+    };
+    site.downstream.ledger().by_path =
+        Some(|path, body| (!path[1..].starts_with(body[0]["input"].as_str()?)).then_some(Reply::at_once(400)));
+    site.apply([package(&["orders"]), service("orders", "orders")]);
+    let load = site.light_load(order);
+    site.is_ready("orders");
+    site.apply([package(&["orders", "payments"]), service("payments", "payments")]);
+    site.is_ready("payments");
+    site.shows("orders", "Updated", "Updated");
+
+    let pods = site.restarts();
+    site.apply([package(&["orders2", "payments2"]), service("orders", "orders2")]);
+    site.says("orders", "Ready", "ServiceTypeNotFound", "waits for service payments");
+    assert_eq!(site.restarts(), pods);
+    site.apply([service("payments", "payments2")]);
+    for name in ["orders", "payments"] {
+        site.is_ready(name);
+        site.shows(name, "Updated", "Updated");
+    }
+    site.store.passes(2 * load.stop());
+    assert_eq!(site.downstream.failed_calls(), 0);
 }

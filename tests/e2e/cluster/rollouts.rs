@@ -175,6 +175,11 @@ fn an_idle_service_rolls_out_on_trial_and_goes_back_when_events_come() {
 fn a_good_release_rolls_out(site: &Site) {
     is_proved(site);
     let new = release(site, "second");
+    // Each event that is given back costs two handovers.
+    for awaited in [25, 50, 75] {
+        let successes = || rollout(site)["trial"]["records"]["orders"]["successes"].as_u64();
+        until("the trial's successes", successes, |count| count.is_none_or(|count| count >= awaited));
+    }
     site.shows("orders", "Updated", "Updated");
     runs(site, &new, 2);
 }
@@ -201,6 +206,29 @@ fn a_good_release_rolls_out_over_a_flaky_downstream() {
     a_good_release_rolls_out(&site);
     site.store.passes(load.stop());
     assert_eq!(site.store.dead_letters().len(), 0);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_pod_that_is_refused_is_named_and_a_full_quota_makes_an_old_one_give_way() {
+    let site = Site::new(4);
+    site.kubectl("create quota full --hard=pods=2");
+    start(&site, "first", json!({"instanceCount": 2}));
+    let load = site.light_load(order);
+    is_proved(&site);
+    site.is_ready("orders");
+    let (good, pods) = (revision(&site), site.restarts());
+    let typo = json!({"spec": {"startDeadline": "30s", "podTemplate": {"serviceAccountName": "typo"}}});
+    site.apply([merged(package(&site, "first"), &typo)]);
+    assert!(
+        site.says("orders", "Updated", "RolloutHalted", &format!("Revision {good} serves"))
+            .contains("\"typo\" not found")
+    );
+    assert_eq!(site.restarts(), pods);
+    assert!(!site.kubectl("get events").contains("WriteRefused"));
+
+    a_good_release_rolls_out(&site);
+    site.downstream.gets_once(0..load.stop());
 }
 
 /// The old revision has proved itself, and breaks later.
