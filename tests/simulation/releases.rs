@@ -8,10 +8,12 @@ use super::{
     scenario::{Condition, Flaw, HOUR, MINUTE, Planned, SECOND, Scenario, Upset},
     scenarios::{plain, run, stream},
 };
+use crate::testing::seed;
 
 const RELEASED: u64 = MINUTE;
 
-/// In both modes, with one instance and with three, and with an operator that lives and one that keeps dying.
+/// In both modes, with one instance and with three, and with an operator that lives and one that keeps dying. Without
+/// `PENSTOCK_SIMULATIONS`, the seed chooses two of the eight.
 fn shapes(events: &[Planned], flaw: Flaw) -> Vec<(String, Scenario)> {
     let mut all = Vec::new();
     for (mode, workers) in
@@ -29,6 +31,10 @@ fn shapes(events: &[Planned], flaw: Flaw) -> Vec<(String, Scenario)> {
             );
             all.push((format!("{flaw:?}, {mode}, {workers}, dying: {is_dying}"), scenario));
         }
+    }
+    if std::env::var_os("PENSTOCK_SIMULATIONS").is_none() {
+        fastrand::Rng::with_seed(seed()).shuffle(&mut all);
+        all.truncate(2);
     }
     all
 }

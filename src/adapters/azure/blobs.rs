@@ -32,6 +32,8 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(10);
 /// For a smaller range the SDK asks for a checksum, which Azurite refuses.
 const CHUNK: u64 = 4 << 20;
+/// How often a blob is read that changes between the look and the download, as a running reader's checkpoint may.
+const READS: usize = 5;
 const SCAN_PAGE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// Each of these many bytes in a transfer adds a second to its deadline.
 const BYTES_PER_SECOND: u64 = 500_000;
@@ -132,7 +134,9 @@ impl Container {
         match refusal {
             Refusal::Other(problem) => problem,
             Refusal::NoBlob | Refusal::NoContainer => self.unreachable("HTTP 404"),
-            Refusal::Changed => self.unreachable("a blob keeps changing"),
+            Refusal::Changed => {
+                Reason::StoreUnreachable.because(format!("a blob of {} keeps changing; try again", self.label))
+            }
         }
     }
 }
@@ -142,7 +146,7 @@ impl Store for Container {
     async fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
         let client = self.client.blob_client(name);
         // The SDK's download asks for a range, which an empty blob refuses: so look first.
-        let read = async {
+        let read = || async {
             let blob = self.call(0, client.get_properties()).await?.blob;
             let (size, head) = (blob.properties.content_length, head(blob));
             let mut body = Vec::new();
@@ -158,7 +162,13 @@ impl Store for Container {
             }
             Ok(Blob { head, body: (size <= max_size).then_some(body) })
         };
-        match read.await {
+        let mut result = read().await;
+        for _ in 1..READS {
+            if matches!(result, Err(Refusal::Changed)) {
+                result = read().await;
+            }
+        }
+        match result {
             Ok(blob) => Ok(Some(blob)),
             Err(Refusal::NoBlob | Refusal::NoContainer) => Ok(None),
             Err(refusal) => Err(self.problem(refusal)),

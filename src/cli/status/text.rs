@@ -58,13 +58,14 @@ fn expiry(summary: &Summary) -> Option<String> {
 
 fn dead_letters(summary: &Summary) -> Option<String> {
     let more = if summary.dead_letters >= DEAD_LETTERS_COUNTED { " or more" } else { "" };
-    (summary.dead_letters > 0).then(|| format!("{}{more}", summary.dead_letters))
+    let plural = if summary.dead_letters == 1 { "" } else { "s" };
+    (summary.dead_letters > 0).then(|| format!("{}{more} dead letter{plural}", summary.dead_letters))
 }
 
 /// What is amiss with a service that may be ready all the same.
 fn notes(summary: &Summary) -> String {
     let reasons = summary.warnings.iter().filter_map(|warning| Some(warning.split_once(": ")?.0.to_owned()));
-    let all: Vec<_> = reasons.chain(dead_letters(summary).map(|count| format!("{count} dead letters"))).collect();
+    let all: Vec<_> = reasons.chain(dead_letters(summary)).collect();
     if all.is_empty() { String::new() } else { format!(" ({})", printable(&all.join(", "))) }
 }
 
@@ -100,7 +101,7 @@ pub fn one(summary: &Summary) -> String {
     facts.extend(summary.outlook.map(|outlook| ("Rate", rate(outlook))));
     facts.extend(summary.lag.map(|it| ("Lag", lag(it, summary.outlook))));
     facts.extend(expiry(summary).map(|expiry| ("Expiry", expiry)));
-    let advice = |count| format!("{count} dead letters; see penstock dead-letters summary {}", summary.name);
+    let advice = |count| format!("{count}; see penstock dead-letters summary {}", summary.name);
     facts.extend(dead_letters(summary).map(|count| ("Set aside", advice(count))));
     facts.extend(summary.event_time.map(|it| {
         let (held, counts) = (it.held, it.counts);

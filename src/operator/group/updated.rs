@@ -34,7 +34,7 @@ pub fn trial(group: &Group, member: &Member) -> Option<String> {
 pub fn obstacle(group: &Group, member: &Member, hosts: &[&Draft<'_>]) -> Option<Problem> {
     if let Some(halted) = group.trial().filter(|trial| trial.stage == Stage::Halted) {
         return Some(Reason::RolloutHalted.because(format!(
-            "{} {}. Revision {} serves; undo the edit or release a fix, or overrule this with: penstock promote {}",
+            "{} {}. Revision {} serves; undo the edit or release a fix, or put it live as it is with: penstock promote {}",
             release(group),
             halted.fault,
             group.revisions.main,

@@ -123,6 +123,12 @@ impl Notes {
         notes
     }
 
+    /// For a revision on trial, whose failures say nothing against an event.
+    pub fn without_failures(self) -> Self {
+        let Self { done, flakiness, skipping, last_read, time, rewound, lost, .. } = self;
+        Self { done, flakiness, skipping, last_read, time, rewound, lost, ..Self::default() }
+    }
+
     /// The oldest event that has failed and is not done.
     pub fn failing_head(&self) -> Option<i64> {
         self.failed.0.iter().find_map(|failed| self.done.0.gaps(failed).next()).map(|gap| gap.start)

@@ -55,9 +55,13 @@ pub fn describe(lane: &Lane, context: &Context, remedies: &Remedies) -> Option<P
         (Reason::HandlerNotListening, ..) => {
             "the handler refuses connections; check its log, and the service type's port".to_owned()
         }
-        (Reason::Blocked, ..) => {
-            format!("event {sequence} fails ({error}); fix the handler, or pass it with `{}`", remedies.skip_one)
+        (Reason::Blocked, _, Some(unhealthy)) => {
+            format!("event {sequence} fails ({error}), and {unhealthy}; mend the handler's downstream, and skip nothing")
         }
+        (Reason::Blocked, ..) => format!(
+            "event {sequence} fails ({error}); mend the handler or its downstream, or if the event is bad pass it with `{}`",
+            remedies.skip_one
+        ),
         (Reason::TooManySuspects, ..) => format!(
             "event {sequence} and all after it fail ({error}), too many to tell poison from an outage; if the \
              downstream is well, dead-letter the whole run with: {}",

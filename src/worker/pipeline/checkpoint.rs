@@ -104,7 +104,8 @@ impl<'a> Checkpoints<'a> {
             let is_due = schedule.due().is_some_and(|time| at_once || now >= time) && schedule.tries.may_try(now);
             let Some(mut writer) = schedule.writer.take_if(|_| is_due) else { continue };
             schedule.write_by = None;
-            let checkpoint = dispatcher.checkpoint(partition);
+            let (position, notes) = dispatcher.checkpoint(partition);
+            let checkpoint = (position, if context.job.on_trial { notes.without_failures() } else { notes });
             if checkpoint == schedule.stored && schedule.tries.problem.is_none() {
                 schedule.writer = Some(writer);
                 continue;

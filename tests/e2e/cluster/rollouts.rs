@@ -110,6 +110,9 @@ fn bad_releases_halt(mode: &str, instances: usize, flaws: &[(&str, &str)]) {
         release(&site, flaw.0);
         halts(&site, *flaw, &good, instances);
         assert_eq!(site.restarts(), pods, "{}", flaw.0);
+        let log_of_old = site.penstock("logs orders --no-follow --tail 1000 --container penstock").unwrap();
+        let blames = |line: &&str| line.contains("HandlerFailing") && pods.keys().any(|pod| line.contains(pod));
+        assert_eq!(log_of_old.lines().find(blames), None);
         if flaw.0 == "crashes" {
             assert!(site.penstock("logs orders --no-follow").unwrap().contains("crashing, as told"));
         }

@@ -81,6 +81,16 @@ fn failures_earn_no_strikes_while_the_health_check_fails() {
 }
 
 #[test]
+fn a_blocked_event_is_not_offered_for_skipping_while_the_health_check_fails() {
+    for (unhealthy, advice) in [(Some("it answers 503"), "skip nothing"), (None, "if the event is bad")] {
+        let answer = |call: &[i64]| CallEnd { unhealthy: unhealthy.map(str::to_owned), ..poison(0, 500)(call).into() };
+        let (mut bench, began) = (Bench::new(json!({"maxBatchSize": 1, "onFailure": "Block"}), 3), Instant::now());
+        bench.calls_until(|bench| bench.now - began > Duration::from_secs(60), answer);
+        assert!(bench.stall().message.contains(advice), "{}", bench.stall());
+    }
+}
+
+#[test]
 fn a_slow_round_skips_suspects_and_they_get_no_strike_from_it() {
     let hanging = |call: &[i64]| match call {
         [0 | 1] => CallEnd { took: Duration::from_secs(30), ..Outcome::TimedOut(no_answer()).into() },
