@@ -90,6 +90,11 @@ spec:
                   fault:
                     description: Why it has halted.
                     type: string
+                  oldAwaitedSince:
+                    description: Since when an event has been given back, and the old revision has no pod that serves.
+                    format: date-time
+                    nullable: true
+                    type: string
                   quietSince:
                     description: Since when nothing has been waiting for a decision.
                     format: date-time
