@@ -76,7 +76,9 @@ impl Streaks {
     /// Adds this pass to a subject's streak or ends it, and asks for the next try. Returns the problem to show.
     pub fn note(&mut self, subject: Subject, refusals: Refusals, timers: &mut Timers) -> Option<Problem> {
         let (earlier, now) = (self.by_subject.remove(&subject), timers.now);
-        let problem = Reason::WriteRefused.because(format!("{}; remove the cause, and it is tried again", refusals.0?));
+        // The trial's status has a remedy of its own.
+        let remedy = if subject == Subject::Trial { "" } else { "; remove the cause, and it is tried again" };
+        let problem = Reason::WriteRefused.because(format!("{}{remedy}", refusals.0?));
         let since = earlier.as_ref().map_or(now, |streak| streak.since);
         let age = |time| Duration::try_from(now.duration_since(time)).unwrap_or_default();
         timers.again_in((age(since) / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT));

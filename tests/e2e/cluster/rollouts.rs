@@ -176,7 +176,6 @@ fn an_idle_service_rolls_out_on_trial_and_goes_back_when_events_come() {
 }
 
 fn a_good_release_rolls_out(site: &Site) {
-    is_proved(site);
     let new = release(site, "second");
     // Each event that is given back costs two handovers.
     for awaited in [25, 50, 75] {
@@ -194,6 +193,7 @@ fn a_good_release_rolls_out_through_steady_poison() {
     site.apply([manifests::object("Circuit", "orders", json!({"failureThreshold": 1000}))]);
     start(&site, "first", json!({"instanceCount": 2}));
     let load = site.light_load(|n| if n % 20 == 7 { merged(order(n), &json!({"answer": 400})) } else { order(n) });
+    is_proved(&site);
     a_good_release_rolls_out(&site);
     site.downstream.gets((0..load.stop()).filter(|n| n % 20 != 7));
 }
@@ -206,6 +206,7 @@ fn a_good_release_rolls_out_over_a_flaky_downstream() {
     site.apply([manifests::object("Circuit", "orders", json!({"failureThreshold": 1000}))]);
     start(&site, "first", json!({"instanceCount": 2}));
     let load = site.light_load(order);
+    is_proved(&site);
     a_good_release_rolls_out(&site);
     site.store.passes(load.stop());
     assert_eq!(site.store.dead_letters().len(), 0);
