@@ -7,10 +7,11 @@ use nix::sys::signal::Signal;
 use crate::support::{
     Value,
     cluster::Site,
+    copies::Copies,
     downstream::Reply,
     hub::{self, order},
     items, json,
-    manifests::object,
+    manifests::{azure, object},
     merged,
     person::Person,
     process::{Daemon, attempt, penstock},
@@ -121,18 +122,12 @@ fn one_cause_of_100000_dead_letters_is_found_and_replayed_in_bounded_memory() {
     const LETTERS: usize = 100_000;
     let site = Site::alone(1);
     with_dead_letters(&site, 3, json!({}));
-    // The worker's own three are copied, which is quicker than having it reject so many.
-    let models: Vec<_> = site
-        .store
-        .list("/deadletter/")
-        .into_iter()
-        .map(|(name, fields)| (site.store.text(&name), name, fields))
-        .collect();
-    site.store.put_many((3..LETTERS).map(|n| {
-        let (body, name, fields) = &models[if n % 50 == 0 { 0 } else { 1 + n % 2 }];
-        let body = merged(serde_json::from_str(body).unwrap(), &json!({"sequenceNumber": n}));
-        (format!("{}/{n:019}-1", name.rsplit_once('/').unwrap().0), fields.clone(), body.to_string())
-    }));
+    let real: Vec<_> = site.store.list("/deadletter/").into_keys().collect();
+    let folder = real[0].rsplit_once('/').unwrap().0;
+    let copy =
+        |n: usize| (format!("{folder}/{n:019}-1"), real[if n.is_multiple_of(50) { 0 } else { 1 + n % 2 }].clone());
+    let copies = Copies::before(&site.store, (0..LETTERS).map(copy).collect());
+    site.apply([azure(&site.hub.connection(), &site.store.through(copies.address))]);
     let within_64_mib = |line: &str| {
         let (command, mut limited) = (site.command(line), std::process::Command::new("prlimit"));
         limited.arg(format!("--data={}", 64 << 20)).arg(command.get_program()).args(command.get_args());
@@ -142,5 +137,5 @@ fn one_cause_of_100000_dead_letters_is_found_and_replayed_in_bounded_memory() {
     assert_eq!(groups.iter().map(|group| group["count"].as_u64().unwrap()).sum::<u64>(), LETTERS as u64);
     assert_eq!(json!([groups[2]["count"], groups[2]["error"]]), json!([2000, "HTTP 400: no such user #"]));
     assert_eq!(within_64_mib("dead-letters replay orders --error user"), "replayed 2000 of 2000");
-    assert_eq!(site.downstream.handled().len(), 2000);
+    assert_eq!((site.downstream.handled().len(), copies.count()), (2000, LETTERS - 2000));
 }

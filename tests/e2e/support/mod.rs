@@ -1,6 +1,7 @@
 //! What the tests are made from.
 
 pub mod cluster;
+pub mod copies;
 pub mod downstream;
 pub mod entra;
 pub mod gateway;

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use azure_storage::{CloudLocation, ConnectionString};
-use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
-use futures::{TryFutureExt, TryStreamExt};
+use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient, PublicAccess};
+use futures::TryStreamExt;
 
 use super::{RUNTIME, Value, json, setting, text, unique, until_eq};
 
@@ -60,14 +60,9 @@ impl Store {
         RUNTIME.block_on(self.client.blob_client(name).put_block_blob(body).metadata(metadata).into_future()).unwrap();
     }
 
-    /// Names, metadata and bodies, many at a time.
-    pub fn put_many(&self, blobs: impl Iterator<Item = (String, BTreeMap<String, String>, String)>) {
-        let puts = futures::stream::iter(blobs.map(Ok)).try_for_each_concurrent(8, |(name, fields, body)| {
-            let mut metadata = azure_core_legacy::request_options::Metadata::new();
-            fields.into_iter().for_each(|(key, value)| _ = metadata.insert(key, value));
-            self.client.blob_client(name).put_block_blob(body).metadata(metadata).into_future().map_ok(drop)
-        });
-        RUNTIME.block_on(puts).unwrap();
+    /// Lets anyone read and list it.
+    pub fn publish(&self) {
+        RUNTIME.block_on(self.client.set_acl(PublicAccess::Container).into_future()).unwrap();
     }
 
     pub fn delete(&self, name: &str) {
