@@ -33,6 +33,7 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
         (service(json!({"checkpoints": {"accountUrl": "https://a.example?sig=x"}})), "an https:// URL with no query"),
         (with_input(json!({"eventHub": {"namespace": "a.example"}})), "or namespace and workloadIdentity"),
         (with_input(json!({"eventHub": {"namespace": "shop"}})), "write the whole host name"),
+        (with_input(json!({"eventHub": {"retention": "1m"}})), "write a duration from 1h to 3650d"),
         (with_input(json!({"eventHub": {"customEndpoint": "amqps://a.example"}})), "write host or host:port"),
         (delivery(json!({"maxBufferedBytes": 64})), "write at least 8388608"),
         (kind(json!({"protocol": "AzureFunctions"})), "bindingName and protocol: AzureFunctions go together"),

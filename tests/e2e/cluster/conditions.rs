@@ -109,8 +109,9 @@ fn pods_that_cannot_run_are_named() {
     site.apply([site.service("orders", json!({"instanceCount": 4}))]);
     assert!(site.shows("orders", "Ready", "Unschedulable").contains("one pod per node at most"));
     crate::support::until_eq("the ready replicas", "3/4", || site.get("psvc/orders")["status"]["ready"].clone());
-    site.hub.send_orders(0..5);
-    site.downstream.gets_once(0..5);
+    // With a third the revision would be proved, and would go on serving in place of those below.
+    site.hub.send_orders(0..2);
+    site.downstream.gets_once(0..2);
 
     let with = |changes| {
         site.patch("psvc/orders", json!({"suspend": true, "instanceCount": 1}));

@@ -60,6 +60,7 @@ fn a_stall_shows_in_status_metrics_and_health_and_the_dashboard_has_its_metrics(
     assert!(site.penstock("status -A").unwrap().contains(&format!("{}/orders", site.namespace)));
     assert_eq!(argo_health(&site.get("psvc/orders")), "Degraded");
 
+    site.patch("psvc/orders", json!({"packageName": "typo"}));
     let leader = operator(&format!("get pod {} -o jsonpath={{.status.podIP}}", lease("holderIdentity")));
     let ours = |metric, rest| format!(r#"penstock_{metric}{{namespace="{}",service="orders",{rest}"#, site.namespace);
     let pages = scrape_until(
@@ -68,6 +69,7 @@ fn a_stall_shows_in_status_metrics_and_health_and_the_dashboard_has_its_metrics(
             &ours("lag_events", r#"input="orders",partition="1"} 2"#),
             &ours("retention_headroom_events", r#"input="orders",partition="0"} 10"#),
             &ours("service_ready", r#"reason="Blocked"} 0"#),
+            &ours("edit_held", r#"reason="PackageNotFound"} 1"#),
         ],
     ) + &scrape_until(
         &format!("http://{}:19464/metrics", text(&pod["status"]["podIP"])),
