@@ -9,9 +9,7 @@ use common::{
     distance::Distant,
     medians, order, receiving,
     support::{
-        hub::{
-            Load, {self},
-        },
+        hub::{self, Load},
         local::Rig,
         process::{Daemon, script},
         setting,

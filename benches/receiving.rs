@@ -13,9 +13,7 @@ use common::{
     medians, order, peak_mib, receiving,
     sink::Sink,
     support::{
-        hub::{
-            Load, {self},
-        },
+        hub::{self, Load},
         json, manifests, merged,
         process::Daemon,
         until,

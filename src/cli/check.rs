@@ -15,7 +15,10 @@ use crate::{
         credentials::{Credentials, TOKEN_FILE},
         kubernetes,
     },
-    api::{HubPartition, Input, PartitionedService, Problem, Reason, ServicePackage, StartAt, manifests::Manifests},
+    api::{
+        HubPartition, Input, PartitionedService, Problem, Reason, ServicePackage, StartAt, manifests::Manifests,
+        one_line,
+    },
     operator::account_name,
     rules::scaling::Standing,
     worker::inspect,
@@ -54,6 +57,9 @@ struct Resumption {
     checkpoint: Option<i64>,
     /// Without a checkpoint.
     start_at: Option<StartAt>,
+    /// Of a checkpoint that has no sequence number, if its event cannot be looked up. The lag is then an upper bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<String>,
     lag: i64,
 }
 
@@ -164,20 +170,29 @@ async fn account(client: &Client, service: &PartitionedService, manifests: &Mani
 }
 
 impl Finding {
-    fn add(&mut self, Standing { place, checkpoint, start_at, backlog, problem, .. }: Standing) {
+    fn add(&mut self, Standing { place, checkpoint, lone_offset, start_at, backlog, problem, .. }: Standing) {
         self.problems.extend(problem.map(|problem| problem.within(&place)));
         let checkpoint = checkpoint.map(|position| position.sequence);
         self.hub_partitions.push(Resumption {
             place,
             checkpoint,
-            start_at: checkpoint.is_none().then_some(start_at),
+            start_at: (checkpoint.is_none() && lone_offset.is_none()).then_some(start_at),
+            offset: lone_offset,
             lag: backlog.events,
         });
     }
 }
 
 fn print(finding: &Finding) -> Result<(), Error> {
-    let cells = |Resumption { place, checkpoint, start_at, lag }: &Resumption| {
+    let cells = |Resumption { place, checkpoint, offset, start_at, lag }: &Resumption| {
+        if let Some(offset) = offset {
+            return [
+                place.input.clone(),
+                place.id.clone(),
+                format!("after offset {}", one_line(offset)),
+                format!("up to {lag}"),
+            ];
+        }
         let resumes = match (checkpoint, start_at) {
             (Some(0..), _) => format!("after event {}", checkpoint.unwrap_or_default()),
             (_, None) => "at the start".to_owned(),

@@ -10,7 +10,7 @@ use tokio::{
 use super::{Error, terminal::say};
 use crate::{
     devhub,
-    devhub::{HubConfig, Namespace, Retention, Settings},
+    devhub::{HubConfig, Namespace, Retention, Settings, Trouble},
 };
 
 #[derive(clap::Args)]
@@ -42,6 +42,15 @@ pub struct Args {
     /// Take arrival times from this place in the bodies, such as /arrivalTime. They never go back within a partition
     #[arg(long, value_name = "POINTER", value_parser = super::send::pointer)]
     arrival_time_field: Option<String>,
+    /// Let those times go back, as on a hub that keeps the times of Kafka producers
+    #[arg(long, requires = "arrival_time_field")]
+    producer_times: bool,
+    /// Give offsets as a geo-replicated hub does, and refuse those that are plain numbers
+    #[arg(long)]
+    geo_replicated: bool,
+    /// Refuse readers as Azure does in this case, until SIGUSR1
+    #[arg(long, value_name = "CASE")]
+    refuse: Option<Trouble>,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
@@ -67,15 +76,21 @@ pub async fn run(args: Args) -> Result<(), Error> {
         retention,
         max_message_size: args.max_message_size,
         arrival_time_field: args.arrival_time_field,
+        has_producer_times: args.producer_times,
+        is_geo_replicated: args.geo_replicated,
+        trouble: args.refuse.into(),
     };
     let namespace = Arc::new(Namespace::new(args.hubs, settings));
     tokio::spawn(devhub::serve(listener, namespace.clone()));
     loop {
         tokio::select! {
-            _ = detach.recv() => namespace.detach_readers(),
-            _ = grow.recv() => namespace.add_partitions(),
-            Some(()) = async { revoke.as_mut()?.recv().await } => namespace.revoke_first_key(),
-            () = shutdown.cancelled() => return Ok(()),
+                   _ = detach.recv() => {
+        namespace.end_trouble();
+        namespace.detach_readers();
         }
+                   _ = grow.recv() => namespace.add_partitions(),
+                   Some(()) = async { revoke.as_mut()?.recv().await } => namespace.revoke_first_key(),
+                   () = shutdown.cancelled() => return Ok(()),
+               }
     }
 }

@@ -3,22 +3,28 @@
 use std::{
     collections::BTreeMap,
     io,
-    io::{BufRead, BufReader, Cursor, Read},
+    io::{BufRead, BufReader, Read},
     path::PathBuf,
 };
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
+use tracing::warn;
 
 use super::{Error, terminal::say};
 use crate::{
     adapters::azure::{HubAccess, Producer, Route},
-    api::{KeySource, Reason},
+    api::{KeySource, Problem, Reason},
     devhub,
-    rules::{event::Event, stored::dead_letter::DeadLetter},
+    rules::{event::Event, retry::THROTTLED, stored::dead_letter::DeadLetter},
 };
 
 /// Lines that have come in are sent together, up to this many.
 const CHUNK: usize = 4096;
+/// Room for the largest event that any hub takes, as a dead letter in base64.
+const LONGEST_LINE: u64 = 64 << 20;
+/// How often one call waits for a hub that throttles.
+const THROTTLED_WAITS: usize = 15;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("route"))]
@@ -55,7 +61,7 @@ pub fn pointer(text: &str) -> Result<String, &'static str> {
 type Line = Result<(Route, Event), Error>;
 
 impl Args {
-    fn check(&self, number: usize, body: Vec<u8>) -> Line {
+    fn check(&self, number: usize, body: Vec<u8>, size_limit: u64) -> Line {
         if let Some(error) = serde_json::from_slice::<&serde_json::value::RawValue>(&body).err().filter(|_| !self.raw) {
             return Err(Error::Usage(format!(
                 "line {number} is not JSON at column {}; write one event per line, or pass --raw",
@@ -83,25 +89,40 @@ impl Args {
             (.., Some(id)) => Route::Partition(id.clone()),
             _ => event.partition_key.clone().map_or(Route::Any, Route::Key),
         };
+        if Producer::size(&route, &event) > size_limit {
+            return Err(Error::Usage(format!(
+                "line {number}: an event of {} bytes is too large for the hub, which takes {size_limit} with the key and properties",
+                event.body.len()
+            )));
+        }
         Ok((route, event))
     }
 
-    fn lines(&self) -> Box<dyn Iterator<Item = Line> + '_> {
+    fn lines(&self, size_limit: u64) -> Box<dyn Iterator<Item = Line> + '_> {
         let path = self.file.as_ref().filter(|path| *path != "-");
         let unreadable = move |error| {
             Error::Input(path.map_or("standard input".to_owned(), |path| path.display().to_string()), error)
         };
-        let opened = path.map_or_else(|| utf8(io::stdin()), |path| utf8(std::fs::File::open(path)?));
-        let lines = match opened {
-            Ok(reader) => reader.split(b'\n').enumerate(),
-            Err(error) => return Box::new(std::iter::once(Err(unreadable(error)))),
+        let input: Box<dyn Read> = match path.map(std::fs::File::open) {
+            None => Box::new(io::stdin()),
+            Some(Ok(file)) => Box::new(file),
+            Some(Err(error)) => return Box::new(std::iter::once(Err(unreadable(error)))),
         };
-        let lines = lines.filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()));
-        let lines = lines.map(move |(index, line)| {
+        let lines = (1..).zip(split(input)).map(move |(number, line)| {
             let line = line.map_err(unreadable)?;
+            if line.len() as u64 > LONGEST_LINE {
+                return Err(Error::Usage(format!(
+                    "line {number} is over {} MiB, which no hub takes; write one event per line",
+                    LONGEST_LINE >> 20
+                )));
+            }
+            // Files that were joined keep their byte-order marks.
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-            self.check(index + 1, line.strip_suffix(b"\r").unwrap_or(line).to_vec())
+            let line = line.strip_suffix(b"\n").unwrap_or(line);
+            let body = line.strip_suffix(b"\r").unwrap_or(line);
+            (!body.trim_ascii().is_empty()).then(|| self.check(number, body.to_vec(), size_limit)).transpose()
         });
+        let lines = lines.filter_map(Result::transpose);
         match path.map(|_| ()) {
             None => Box::new(lines),
             Some(()) => match lines.collect::<Result<Vec<_>, _>>() {
@@ -112,15 +133,14 @@ impl Args {
     }
 }
 
-/// UTF-16, as PowerShell writes it, is converted. Anything else passes byte for byte.
-fn utf8(reader: impl Read + 'static) -> io::Result<Box<dyn BufRead>> {
-    let mut reader = BufReader::new(reader);
-    if !matches!(reader.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-        return Ok(Box::new(reader));
-    }
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    Ok(Box::new(Cursor::new(crate::api::text::decode(&bytes).into_owned())))
+/// Lines with their ends, each cut one byte past the longest. UTF-16, as PowerShell writes it, is converted.
+fn split(input: impl Read) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    let mut input = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input));
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        let read = input.by_ref().take(LONGEST_LINE + 1).read_until(b'\n', &mut line);
+        read.map(|length| (length > 0).then_some(line)).transpose()
+    })
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
@@ -131,15 +151,26 @@ pub async fn run(args: Args) -> Result<(), Error> {
         .clone()
         .or(access.entity_path.clone())
         .ok_or_else(|| Error::Usage("name the hub with --hub".to_owned()))?;
-    let producer = Producer::connect(&access, &hub).await.map_err(|problem| match problem.reason {
-        Reason::HubUnreachable if args.connection_string.is_none() => Error::Usage(format!(
-            "no hub answers at {}; start penstock run or penstock hub, or pass --connection-string",
-            devhub::DEFAULT_ADDRESS
+    let connect = async || {
+        let producer = Producer::connect(&access, &hub).await?;
+        Ok((producer.size_limit().await?, producer))
+    };
+    let (size_limit, producer) = patiently(connect).await.map_err(|problem| match problem.reason {
+        Reason::HubUnreachable if access.is_on_this_machine() => Error::Usage(format!(
+            "no hub answers at {}; start penstock run or penstock hub, or name another with --connection-string",
+            access.namespace
         )),
         _ => problem.into(),
     })?;
     let (sender, lines) = mpsc::channel(CHUNK);
-    std::thread::spawn(move || args.lines().try_for_each(|line| sender.blocking_send(line).ok()));
+    std::thread::spawn(move || {
+        for line in args.lines(size_limit) {
+            let is_bad = line.is_err();
+            if sender.blocking_send(line).is_err() || is_bad {
+                break;
+            }
+        }
+    });
 
     let mut sent = 0;
     let result = publish(&producer, lines, &mut sent).await;
@@ -148,6 +179,18 @@ pub async fn run(args: Args) -> Result<(), Error> {
         Ok(()) => say(format!("sent {sent} to hub {hub}")),
         Err(cause) => Err(Error::PartlySent { sent, cause: Box::new(cause) }),
     }
+}
+
+/// A hub that throttles has taken nothing, so trying again sends nothing twice.
+async fn patiently<T>(call: impl AsyncFn() -> Result<T, Problem>) -> Result<T, Problem> {
+    for _ in 0..THROTTLED_WAITS {
+        match call().await {
+            Err(problem) if problem.reason == Reason::HubThrottled => warn!("waiting: {}", problem.message),
+            result => return result,
+        }
+        tokio::time::sleep(THROTTLED).await;
+    }
+    call().await
 }
 
 async fn publish(producer: &Producer, mut lines: mpsc::Receiver<Line>, sent: &mut usize) -> Result<(), Error> {
@@ -160,7 +203,7 @@ async fn publish(producer: &Producer, mut lines: mpsc::Receiver<Line>, sent: &mu
         for (route, events) in &routes {
             let mut rest = &events[..];
             while let Some(first) = rest.first() {
-                let count = producer.send(route, rest).await?;
+                let count = patiently(async || producer.send(route, rest).await).await?;
                 if count == 0 {
                     return Err(Error::Usage(format!(
                         "an event of {} bytes is too large for the hub",

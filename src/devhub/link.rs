@@ -77,6 +77,10 @@ impl Role {
             (None, _) => peer.permits.check(&address.hub, Peer::now())?,
         }
         let hub = peer.namespace.hub(&address.hub)?;
+        if let Some(trouble) = peer.namespace.settings.trouble.read().filter(|it| client_receives || it.stops_senders())
+        {
+            return Err(trouble.refusal());
+        }
         if !client_receives {
             address.partition.iter().try_for_each(|id| hub.partition(id).map(drop))?;
             return Ok(Self::Publisher { hub: hub.clone(), partition: address.partition });
@@ -88,7 +92,7 @@ impl Role {
             Value::Map(filters) => filters.values().find_map(text),
             _ => None,
         };
-        let cursor = log.lock().seek(selector)?;
+        let cursor = log.lock().seek(selector, peer.namespace.settings.is_geo_replicated)?;
         let epoch = entry(attach.field(13), "com.microsoft:epoch").and_then(frame::number);
         let attachment = Arc::new(Attachment { group, epoch, wake: peer.wake.clone(), evicted: OnceLock::new() });
         log.lock().attach(&attachment)?;

@@ -58,6 +58,11 @@ pub struct Log {
     readers: Vec<Weak<Attachment>>,
 }
 
+/// A geo-replicated hub's offsets are not numbers.
+pub fn offset_text(sequence: i64, offset: i64, is_geo: bool) -> String {
+    if is_geo { format!("0:{sequence}:{offset}") } else { offset.to_string() }
+}
+
 impl Log {
     pub fn first_sequence(&self) -> i64 {
         self.events.front().map_or(0, |event| event.sequence)
@@ -67,12 +72,12 @@ impl Log {
         self.events.back()
     }
 
-    pub fn append(&mut self, message: &Message, key: Option<&str>, now: i64, retention: Retention) {
-        let next = |last: &Stored| (last.sequence + 1, last.offset + last.bytes.len() as i64, now.max(last.enqueued));
-        let (sequence, offset, enqueued) = self.last().map_or((0, 0, now), next);
+    pub fn append(&mut self, message: &Message, key: Option<&str>, enqueued: i64, retention: Retention, is_geo: bool) {
+        let (sequence, offset) =
+            self.last().map_or((0, 0), |last| (last.sequence + 1, last.offset + last.bytes.len() as i64));
         let added = [
             ("x-opt-sequence-number", Value::Long(sequence)),
-            ("x-opt-offset", Value::String(offset.to_string())),
+            ("x-opt-offset", Value::String(offset_text(sequence, offset, is_geo))),
             ("x-opt-enqueued-time", Value::Timestamp(Timestamp::from_milliseconds(enqueued))),
         ];
         let bytes = message.annotated(added.into_iter().chain(key.map(|key| (PARTITION_KEY, key.into()))));
@@ -89,7 +94,7 @@ impl Log {
     }
 
     /// Reads a selector such as `amqp.annotation.x-opt-offset > '-1'`.
-    pub fn seek(&self, selector: Option<&str>) -> Result<Cursor, Refusal> {
+    pub fn seek(&self, selector: Option<&str>, is_geo: bool) -> Result<Cursor, Refusal> {
         let from = |sequence| Ok(Cursor { sequence, enqueued: i64::MIN });
         let Some(selector) = selector else { return from(0) };
         let invalid = || Refusal::new(Refusal::ARGUMENT, format!("The position in {selector:?} is invalid."));
@@ -98,13 +103,15 @@ impl Log {
         if value == "@latest" {
             return from(self.last().map_or(0, |last| last.sequence + 1));
         }
-        // The offsets of a geo-replicated hub have colons, and none is from this one.
-        if value.contains(':') {
-            return Err(Refusal::new(Refusal::STALE_OFFSET, "The offset is not valid after the failover."));
+        let name = name.trim().trim_start_matches("amqp.annotation.");
+        if name == "x-opt-offset" && value != "-1" && value.contains(':') != is_geo && !value.contains(' ') {
+            return Err(Refusal::new(Refusal::STALE_OFFSET, "The offset is not valid for this replica."));
         }
-        let value: i64 = value.parse().map_err(|_| invalid())?;
+        let no_filter = format!("The filter '{selector}' is not a valid amqp filter for EventHub entities.");
+        let number = value.rsplit(':').next().unwrap_or_default();
+        let value: i64 = number.parse().map_err(|_| Refusal::new(Refusal::NOT_ALLOWED, no_filter))?;
         let least = value.saturating_add(i64::from(!inclusive));
-        let key: fn(&Stored) -> i64 = match name.trim().trim_start_matches("amqp.annotation.") {
+        let key: fn(&Stored) -> i64 = match name {
             "x-opt-enqueued-time" => return Ok(Cursor { sequence: 0, enqueued: least }),
             "x-opt-offset" => |event| event.offset,
             "x-opt-sequence-number" => |event| event.sequence,
@@ -119,9 +126,13 @@ impl Log {
     /// A reader that retention has passed goes on from the oldest event.
     pub fn next(&self, cursor: &mut Cursor) -> Option<Bytes> {
         let by_sequence = usize::try_from(cursor.sequence - self.first_sequence()).unwrap_or(0);
-        let from = by_sequence.max(self.events.partition_point(|event| event.enqueued < cursor.enqueued));
-        let event = self.events.range(from.min(self.events.len())..).find(|event| !event.is_superseded)?;
-        cursor.sequence = event.sequence + 1;
+        let mut rest = self.events.range(by_sequence.min(self.events.len())..);
+        let event = rest.find(|event| {
+            cursor.sequence = event.sequence + 1;
+            !event.is_superseded && event.enqueued >= cursor.enqueued
+        })?;
+        // A time only finds the first event. Those after it may have earlier ones.
+        cursor.enqueued = i64::MIN;
         Some(event.bytes.clone())
     }
 
@@ -169,7 +180,13 @@ mod tests {
         let mut log = Log::default();
         for number in 0..10 {
             let message = Message::parse(Bytes::new()).unwrap();
-            log.append(&message, None, number * 100, Retention { events: 5, bytes: usize::MAX, compacts: false });
+            log.append(
+                &message,
+                None,
+                number * 100,
+                Retention { events: 5, bytes: usize::MAX, compacts: false },
+                false,
+            );
         }
         log
     }
@@ -188,11 +205,18 @@ mod tests {
             ("x-opt-enqueued-time >='600'".to_owned(), Some(6)),
             ("x-opt-enqueued-time > '600'".to_owned(), Some(7)),
         ] {
-            let mut cursor = log.seek(Some(&format!("amqp.annotation.{selector}"))).unwrap();
+            let mut cursor = log.seek(Some(&format!("amqp.annotation.{selector}")), false).unwrap();
             assert_eq!(log.next(&mut cursor).map(|_| cursor.sequence - 1), expected, "{selector}");
         }
-        for selector in ["x-opt-sequence-number > '10'", "x-opt-offset > 'x'", "colour > '1'", "nonsense"] {
-            assert_eq!(log.seek(Some(selector)).unwrap_err().condition, Refusal::ARGUMENT);
+        for (selector, is_geo, condition) in [
+            ("x-opt-sequence-number > '10'", false, Refusal::ARGUMENT),
+            ("colour > '1'", false, Refusal::ARGUMENT),
+            ("nonsense", false, Refusal::ARGUMENT),
+            ("x-opt-offset > 'no offset'", false, Refusal::NOT_ALLOWED),
+            ("x-opt-offset > '0:1:2'", false, Refusal::STALE_OFFSET),
+            ("x-opt-offset > '2'", true, Refusal::STALE_OFFSET),
+        ] {
+            assert_eq!(log.seek(Some(selector), is_geo).unwrap_err().condition, condition, "{selector}");
         }
     }
 

@@ -3,7 +3,14 @@
 use bytes::Bytes;
 use serde_amqp::{Value, primitives::Timestamp};
 
-use super::{Namespace, message::Message, refusal::Refusal, sas, sas::Permit};
+use super::{
+    Namespace,
+    log::offset_text,
+    message::Message,
+    refusal::{Refusal, Trouble},
+    sas,
+    sas::Permit,
+};
 use crate::adapters::amqp::{
     frame,
     frame::{described, entry, field, text},
@@ -34,6 +41,9 @@ pub fn answer(node: &str, request: &Message, namespace: &Namespace, permits: &mu
     let body = request.section(VALUE);
     let token = if node == "$cbs" { Some(text(&body).unwrap_or_default()) } else { property("security_token") };
     let mut result = || {
+        if *namespace.settings.trouble.read() == Some(Trouble::Firewall) {
+            return Err(Trouble::Firewall.refusal());
+        }
         if let Some(token) = token {
             let tries = namespace
                 .settings
@@ -83,8 +93,9 @@ fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Resul
     };
     let partition = hub.partition(id)?;
     let log = partition.lock();
-    let (sequence, offset, enqueued) =
-        log.last().map_or((-1, -1, 0), |last| (last.sequence, last.offset, last.enqueued));
+    let (sequence, offset, enqueued) = log.last().map_or((-1, "-1".to_owned(), 0), |last| {
+        (last.sequence, offset_text(last.sequence, last.offset, namespace.settings.is_geo_replicated), last.enqueued)
+    });
     Ok(map([
         ("name", hub.config.name.as_str().into()),
         ("type", "com.microsoft:partition".into()),
@@ -92,7 +103,7 @@ fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Resul
         ("begin_sequence_number", Value::Long(log.first_sequence().min(sequence))),
         ("last_enqueued_sequence_number", Value::Long(sequence)),
         ("last_enqueued_sequence_number_epoch", Value::Int(-1)),
-        ("last_enqueued_offset", offset.to_string().into()),
+        ("last_enqueued_offset", offset.into()),
         ("last_enqueued_time_utc", time(enqueued)),
         ("is_partition_empty", log.last().is_none().into()),
     ]))

@@ -16,6 +16,7 @@ use std::{io, sync::Arc, time::Duration};
 
 pub use log::Retention;
 pub use namespace::{HubConfig, Namespace, Settings};
+pub use refusal::Trouble;
 pub use sas::{DEFAULT_KEY, KEY_NAME};
 use tokio::net::TcpListener;
 use tracing::{debug, warn};

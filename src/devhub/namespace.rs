@@ -17,7 +17,7 @@ use super::{
     log::{Log, Retention},
     message,
     message::Message,
-    refusal::Refusal,
+    refusal::{Refusal, Trouble},
 };
 use crate::{
     adapters::amqp::{frame, section},
@@ -56,6 +56,10 @@ pub struct Settings {
     pub retention: Retention,
     pub max_message_size: usize,
     pub arrival_time_field: Option<String>,
+    /// Those times stand as they are, also before an earlier event's or the hub's creation.
+    pub has_producer_times: bool,
+    pub is_geo_replicated: bool,
+    pub trouble: RwLock<Option<Trouble>>,
 }
 
 impl Settings {
@@ -70,6 +74,9 @@ impl Default for Settings {
             retention: Self::RETENTION,
             max_message_size: Self::MAX_MESSAGE_SIZE,
             arrival_time_field: None,
+            has_producer_times: false,
+            is_geo_replicated: false,
+            trouble: None.into(),
         }
     }
 }
@@ -112,7 +119,10 @@ impl Hub {
                 serde_amqp::Value::Binary(body) => read_time(find(&body, pointer)?, TimeFormat::Auto).ok(),
                 _ => None,
             });
-            log.lock().append(&event, key, given.unwrap_or(now).as_millisecond(), settings.retention);
+            let mut log = log.lock();
+            let earliest = log.last().filter(|_| !settings.has_producer_times).map_or(i64::MIN, |last| last.enqueued);
+            let enqueued = given.unwrap_or(now).as_millisecond().max(earliest);
+            log.append(&event, key, enqueued, settings.retention, settings.is_geo_replicated);
         }
         Ok(())
     }
@@ -134,8 +144,9 @@ impl Namespace {
             let partitions = RwLock::new((0..config.partitions).map(|_| Arc::default()).collect());
             (config.name.to_lowercase(), Arc::new(Hub { config, partitions, turn: AtomicUsize::new(0) }))
         };
-        // Readers take a hub that is newer than their checkpoint for one that has been made again.
-        let created = if settings.arrival_time_field.is_some() { Timestamp::UNIX_EPOCH } else { Timestamp::now() };
+        // Nothing arrives before its hub is made.
+        let is_backdated = settings.arrival_time_field.is_some() && !settings.has_producer_times;
+        let created = if is_backdated { Timestamp::UNIX_EPOCH } else { Timestamp::now() };
         Self { settings, created, hubs: hubs.into_iter().map(hub).collect() }
     }
 
@@ -148,7 +159,7 @@ impl Namespace {
     pub fn append(&self, hub: &str, bytes: Vec<u8>) {
         let message = Message::parse(bytes.clone().into()).unwrap_or_else(|_| Message::opaque(bytes.into()));
         let log = self.hub(hub).and_then(|hub| hub.partition("0")).unwrap();
-        log.lock().append(&message, None, Timestamp::now().as_millisecond(), self.settings.retention);
+        log.lock().append(&message, None, Timestamp::now().as_millisecond(), self.settings.retention, false);
     }
 
     /// Readers are detached, and have to sign in again.
@@ -158,6 +169,10 @@ impl Namespace {
             keys.remove(0);
             self.detach_readers();
         }
+    }
+
+    pub fn end_trouble(&self) {
+        *self.settings.trouble.write() = None;
     }
 
     pub fn add_partitions(&self) {

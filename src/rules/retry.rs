@@ -4,6 +4,11 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
+use crate::api::Reason;
+
+/// What a hub that throttles asks for.
+pub const THROTTLED: Duration = Duration::from_secs(4);
+
 /// After this many doublings every wait is at its limit.
 const MOST_DOUBLINGS: u32 = 40;
 /// How much of a wait chance may take off.
@@ -55,6 +60,11 @@ impl Retries {
         self.next_wait().mul_f64(1.0 - SPREAD * random)
     }
 
+    /// As [`Self::next_spread_wait`], and on top of what a hub has asked for.
+    pub fn next_wait_after(&mut self, reason: Reason, random: f64) -> Duration {
+        self.next_spread_wait(random) + if reason == Reason::HubThrottled { THROTTLED } else { Duration::ZERO }
+    }
+
     pub fn reset(&mut self) {
         self.waits = 0;
     }
@@ -72,6 +82,12 @@ mod tests {
                 assert_eq!(Backoff::millis(first, longest).wait(earlier), Duration::from_millis(expected));
             }
         }
+    }
+
+    #[test]
+    fn a_hub_that_throttles_gets_its_four_seconds() {
+        let first_wait = |reason| Retries::new(Backoff::USUAL).next_wait_after(reason, 1.0).as_millis();
+        assert_eq!([Reason::HubThrottled, Reason::HubUnreachable].map(first_wait), [4075, 75]);
     }
 
     #[test]

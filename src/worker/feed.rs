@@ -71,7 +71,7 @@ pub fn start(
         noted_through: resume.notes.last_read.clone(),
         max_buffered_bytes: context.job.delivery.max_buffered_bytes,
         account: account.clone(),
-        learned: Learned::default(),
+        learned: Learned { hub_seen: writer.hub_seen(), ..Learned::default() },
         due: due.subscribe(),
         partitions_in_service: context.job.partitions_in_service,
         clock: context.ports.clock.clone(),
@@ -131,8 +131,9 @@ impl Feed {
         let context = self.context.clone();
         loop {
             if let Some(problem) = problem {
+                let wait = self.retries.next_wait_after(problem.reason, context.ports.clock.random());
                 context.reporter.intake(self.partition, Intake::Stalled(problem));
-                sleep(self.retries.next_spread_wait(context.ports.clock.random())).await;
+                sleep(wait).await;
             }
             // The hub keeps a stale reader out only while its successor is attached; the checkpoint always does.
             problem = match self.confirm_claim().await {

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     api::{self, Checkpoints, HubPartition, InputStatus, Problem, Reason, StartAt},
-    rules::{event::Position, scaling::Standing, stored::checkpoint::Claim},
+    rules::{event::Position, input::hub, scaling::Standing, stored::checkpoint::Claim},
 };
 
 /// The hub's partitions and the highest epoch in its checkpoints, if `owner` may read it.
@@ -48,7 +48,7 @@ async fn measure(
 ) -> Result<Vec<Standing>, Problem> {
     let (store, source) = (connector.store(checkpoints).await?, input.source());
     let info = input.info().await?;
-    let (mut listed, mut standings) = (checkpoint::list(&*store, &source.path()).await?, Vec::new());
+    let (mut listed, mut standings) = (checkpoint::list_current(&*store, source).await?, Vec::new());
     let unread = info.partitions.iter().any(|id| !listed.contains_key(id));
     let original = if unread && spec.start_at.skips_history() { origin::read(&*store, source).await? } else { None };
     for id in info.partitions {
@@ -60,9 +60,20 @@ async fn measure(
             Err(problem) if problem.reason == Reason::CheckpointUnreadable => (None, Some(problem)),
             found => (found?, None),
         };
-        let (checkpoint, read) = found.map_or((None, None), |found| (found.position, found.read));
+        let created = hub::created_since(info.created, found.as_ref().and_then(|found| found.marks.hub_seen));
+        let (mut checkpoint, read, mut lone_offset) =
+            found.map(|found| (found.position, found.read, found.lone_offset)).unwrap_or_default();
+        if let Some(offset) = &lone_offset {
+            match input.position_at(&id, offset, None).await {
+                Ok(position) => (checkpoint, lone_offset) = (Some(position), None),
+                // The consumer that wrote it is still reading, and the hub lets nobody look beside it.
+                Err(refusal) if refusal.reason == Reason::Fenced => {}
+                Err(lost) if lost.reason == Reason::PositionLost => problem = Some(lost),
+                Err(other) => return Err(other),
+            }
+        }
         let is_new = original.as_ref().is_some_and(|original| !original.contains(&id));
-        let start_at = if is_new { StartAt::Earliest } else { spec.start_at };
+        let start_at = if is_new || lone_offset.is_some() { StartAt::Earliest } else { spec.start_at };
         let position = match checkpoint.clone() {
             Some(position) => position,
             None => start_without_checkpoint(input, &id, start_at).await?.unwrap_or_else(|missing| {
@@ -70,12 +81,13 @@ async fn measure(
                 Position::start()
             }),
         };
-        let backlog = input.backlog(&id, start_at, &position, info.created).await?;
+        let backlog = input.backlog(&id, start_at, &position, created).await?;
         standings.push(Standing {
             place: HubPartition { input: spec.name.clone(), id },
             problem: problem.or_else(|| backlog.lost.clone()),
             start_at,
             checkpoint,
+            lone_offset,
             read,
             backlog,
         });

@@ -13,9 +13,7 @@ use azure_core_legacy::{
     request_options::{IfMatchCondition, Metadata},
 };
 use azure_storage::{CloudLocation, StorageCredentials};
-use azure_storage_blobs::prelude::{
-    ClientBuilder, {self as sdk},
-};
+use azure_storage_blobs::prelude::{self as sdk, ClientBuilder};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{StorageAccess, causes, connection_string::StorageCredential};
@@ -183,9 +181,7 @@ impl Store for Container {
         precondition: &Precondition,
     ) -> Result<Option<String>, Problem> {
         let put = || {
-            let mut headers = Metadata::new();
-            metadata.iter().for_each(|(key, value)| drop(headers.insert(key.clone(), value.clone())));
-            let put = self.client.blob_client(name).put_block_blob(body.to_owned()).metadata(headers);
+            let put = self.client.blob_client(name).put_block_blob(body.to_owned()).metadata(headers(metadata));
             let put = put.content_type("application/json").if_match(match precondition {
                 Precondition::Absent => IfMatchCondition::NotMatch("*".to_owned()),
                 Precondition::Version(version) => IfMatchCondition::Match(version.clone()),
@@ -204,6 +200,20 @@ impl Store for Container {
             Err(Refusal::Changed) => Ok(None),
             // Otherwise a gateway's 404 would pass for "it is there already".
             Err(Refusal::NoBlob) if *precondition != Precondition::Absent => Ok(None),
+            Err(refusal) => Err(self.problem(refusal)),
+        }
+    }
+
+    async fn set_metadata(
+        &self,
+        name: &str,
+        metadata: &stored::Metadata,
+        version: &str,
+    ) -> Result<Option<String>, Problem> {
+        let set = self.client.blob_client(name).set_metadata().metadata(headers(metadata));
+        match self.call(0, set.if_match(IfMatchCondition::Match(version.to_owned()))).await {
+            Ok(response) => Ok(Some(response.etag)),
+            Err(Refusal::Changed | Refusal::NoBlob | Refusal::NoContainer) => Ok(None),
             Err(refusal) => Err(self.problem(refusal)),
         }
     }
@@ -279,6 +289,12 @@ impl ContainerClient for Container {
             Err(refusal) => Err(self.problem(refusal)),
         }
     }
+}
+
+fn headers(metadata: &stored::Metadata) -> Metadata {
+    let mut headers = Metadata::new();
+    metadata.iter().for_each(|(key, value)| drop(headers.insert(key.clone(), value.clone())));
+    headers
 }
 
 fn head(blob: azure_storage_blobs::blob::Blob) -> Head {

@@ -86,6 +86,11 @@ impl SharedAccess {
 }
 
 impl HubAccess {
+    pub fn is_on_this_machine(&self) -> bool {
+        let address = self.host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+        self.host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+    }
+
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let settings = Settings::parse(text)?;
         if settings.get("HostName").is_some() {

@@ -1,7 +1,9 @@
 //! Publishing to a hub.
 
 use azure_core_amqp::{AmqpError, AmqpErrorKind, AmqpMessage, AmqpSimpleValue, error::AmqpErrorCondition};
-use azure_messaging_eventhubs::{EventDataBatchOptions, EventHubsError, ProducerClient, SendMessageOptions};
+use azure_messaging_eventhubs::{
+    EventDataBatchOptions, EventHubsError, ProducerClient, SendMessageOptions, error::ErrorKind,
+};
 use serde_json::Value;
 
 use super::{
@@ -44,6 +46,22 @@ impl Producer {
         Ok(Self { client, target })
     }
 
+    /// The most that the hub takes in one event, as [`Self::size`] counts.
+    pub async fn size_limit(&self) -> Result<u64, Problem> {
+        // The SDK tells the link's limit only when more is asked for.
+        let options = EventDataBatchOptions { max_size_in_bytes: Some(u64::MAX), ..Default::default() };
+        match self.target.in_time(self.client.create_batch(Some(options))).await? {
+            Ok(_) => Ok(u64::MAX),
+            Err(EventHubsError { kind: ErrorKind::InvalidBatchSize { max_allowed, .. }, .. }) => Ok(max_allowed),
+            Err(error) => Err(self.target.explain(&error)),
+        }
+    }
+
+    /// The bytes that an event takes when it is sent alone.
+    pub fn size(route: &Route, event: &Event) -> u64 {
+        AmqpMessage::serialize(&lone_message(route, event)).map_or(u64::MAX, |bytes| bytes.len() as u64)
+    }
+
     /// Sends as many of `events` as fit one batch and returns how many: none if the first is too large.
     pub async fn send(&self, route: &Route, events: &[Event]) -> Result<usize, Problem> {
         let mut options = EventDataBatchOptions::default();
@@ -69,13 +87,11 @@ impl Producer {
 
     /// The SDK counts the first event of a batch twice, so one of over half the hub's limit fits none.
     async fn send_alone(&self, route: &Route, event: &Event) -> Result<usize, EventHubsError> {
-        let (mut message, mut options) = (message(event), None);
-        match route {
-            Route::Any => {}
-            Route::Key(key) => message.add_message_annotation("x-opt-partition-key".into(), key.clone()),
-            Route::Partition(id) => options = Some(SendMessageOptions { partition_id: Some(id.clone()) }),
-        }
-        match self.client.send_message(message, options).await {
+        let options = match route {
+            Route::Partition(id) => Some(SendMessageOptions { partition_id: Some(id.clone()) }),
+            Route::Any | Route::Key(_) => None,
+        };
+        match self.client.send_message(lone_message(route, event), options).await {
             Err(error) if is_too_large(&error) => Ok(0),
             result => result.map(|()| 1),
         }
@@ -85,6 +101,15 @@ impl Producer {
         // Every batch has been acknowledged, so a failure here loses nothing.
         let _ = self.target.call(self.client.close()).await;
     }
+}
+
+/// Outside a batch, an event carries its own key.
+fn lone_message(route: &Route, event: &Event) -> AmqpMessage {
+    let mut message = message(event);
+    if let Route::Key(key) = route {
+        message.add_message_annotation("x-opt-partition-key".into(), key.clone());
+    }
+    message
 }
 
 /// Its body and its properties, which have the types that JSON has kept of them.

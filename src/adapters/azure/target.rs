@@ -20,15 +20,18 @@ pub struct Target {
     label: String,
     /// For refused credentials.
     remedy: &'static str,
+    /// For credentials that are good, and not enough.
+    remedy_for_right: &'static str,
 }
 
 impl Target {
     pub fn new(access: &HubAccess, hub: &str) -> Self {
-        let remedy = match access.credential {
-            HubCredential::Shared(_) => "give a valid connection string",
-            HubCredential::Identity(_) => "give the identity the role Azure Event Hubs Data Receiver",
+        let role = "give the identity the role Azure Event Hubs Data Receiver";
+        let (remedy, remedy_for_right) = match access.credential {
+            HubCredential::Shared(_) => ("give a valid connection string", "use a shared access policy that has it"),
+            HubCredential::Identity(_) => (role, role),
         };
-        Self { label: format!("hub {hub} at {}", access.namespace), remedy }
+        Self { label: format!("hub {hub} at {}", access.namespace), remedy, remedy_for_right }
     }
 
     pub async fn call<T>(&self, call: impl Future<Output = Result<T, EventHubsError>>) -> Result<T, Problem> {
@@ -58,9 +61,34 @@ impl Target {
     }
 
     pub fn describe(&self, reason: Reason, detail: &str) -> Problem {
-        let Self { label: hub, remedy } = self;
+        let Self { label: hub, remedy, remedy_for_right } = self;
         let detail = one_line(detail.split("TrackingId").next().unwrap_or_default().trim_end_matches(['.', ' ']));
+        let says = |words: &str| detail.to_lowercase().contains(words);
+        // These come under a condition or status that has other causes too.
+        let reason = match reason {
+            Reason::HubUnauthorized if says("ip has been prevented") => Reason::AddressRefused,
+            Reason::HubUnauthorized | Reason::HubUnreachable if says("is currently disabled") => Reason::HubDisabled,
+            Reason::HubUnreachable if says("not a valid amqp filter") => Reason::OffsetRefused,
+            other => other,
+        };
         reason.because(match reason {
+            Reason::AddressRefused => format!(
+                "the firewall of {hub} refuses this address ({detail}); allow it in the namespace's network rules, or use a private endpoint"
+            ),
+            Reason::HubThrottled => format!(
+                "{hub} is throttling ({detail}); if that lasts, add throughput units or take other clients off the namespace"
+            ),
+            Reason::HubDisabled => format!("{hub} is disabled ({detail}); set its status to Active"),
+            Reason::HubDetached => {
+                format!("{hub} has ended the link ({detail}); it does so when updated or idle, and connecting again is enough")
+            }
+            Reason::HubLimitReached => {
+                format!("{hub} is at a limit ({detail}); stop other clients, or use another consumer group or tier")
+            }
+            Reason::OffsetRefused => format!("{hub} refuses the checkpoint's offset ({detail})"),
+            Reason::HubUnauthorized if says("claim(s) are required") => {
+                format!("{hub} accepts the credentials, but they lack a right ({detail}); {remedy_for_right}")
+            }
             Reason::HubUnauthorized => {
                 format!("{hub} refuses the credentials ({detail}); {remedy}")
             }
@@ -86,8 +114,14 @@ pub fn of_condition(condition: &AmqpErrorCondition, description: Option<&str>) -
         AmqpErrorCondition::NotFound => Reason::HubNotFound,
         AmqpErrorCondition::LinkStolen => Reason::Fenced,
         AmqpErrorCondition::ArgumentError => Reason::PositionLost,
+        AmqpErrorCondition::ServerBusyError => Reason::HubThrottled,
+        AmqpErrorCondition::EntityDisabledError => Reason::HubDisabled,
+        AmqpErrorCondition::ResourceLimitExceeded => Reason::HubLimitReached,
+        AmqpErrorCondition::EntityUpdated
+        | AmqpErrorCondition::LinkDetachForced
+        | AmqpErrorCondition::ConnectionForced => Reason::HubDetached,
         AmqpErrorCondition::UnknownValue(name) if name == STALE_OFFSET => {
-            return (Reason::PositionLost, "its offset is from before a geo-failover".to_owned());
+            return (Reason::OffsetRefused, "it is from before geo-replication or a failover".to_owned());
         }
         _ => Reason::HubUnreachable,
     };
@@ -99,6 +133,7 @@ pub fn of_status(status: i64) -> Reason {
     match status {
         401 | 403 => Reason::HubUnauthorized,
         404 => Reason::HubNotFound,
+        429 | 503 => Reason::HubThrottled,
         _ => Reason::HubUnreachable,
     }
 }

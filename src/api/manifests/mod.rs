@@ -1,6 +1,7 @@
 //! Reads manifests, and holds them to the rules that the API server would.
 
 mod error;
+mod lines;
 mod source;
 #[cfg(test)]
 mod tests;

@@ -1,20 +1,20 @@
 //! YAML documents, and where in which file each of their fields is.
 
 use std::{
-    collections::BTreeMap,
-    fmt, io,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, SeqAccess, Visitor},
-};
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
-use super::Error;
+use super::{Error, lines::Lines};
 use crate::api::{one_line, text};
+
+/// Each limit is for one file.
+const MOST_BYTES: u64 = 64 << 20;
+const MOST_DOCUMENTS: usize = 100_000;
+const MOST_NODES: usize = 5_000_000;
 
 pub struct Document {
     pub value: Value,
@@ -25,26 +25,18 @@ pub struct Document {
 impl Document {
     /// `file:line` of the field, or of the nearest one around it that is written.
     pub fn place(&self, path: &str) -> String {
-        let around = path.match_indices(['.', '[']).map(|(end, _)| &path[..end]).rev();
-        let line = std::iter::once(path).chain(around).find_map(|path| self.lines.0.get(&format!(".{path}")));
-        line.or(self.lines.0.values().min()).map_or(self.file.clone(), |line| format!("{}:{line}", self.file))
+        self.lines.of(path).map_or(self.file.clone(), |line| format!("{}:{line}", self.file))
     }
 
     /// A `List` is its items.
-    fn flatten(self) -> Vec<Self> {
-        let Some(items) = self.value["items"].as_array().filter(|_| self.value["kind"] == "List") else {
+    fn flatten(mut self) -> Vec<Self> {
+        let is_list = self.value["kind"] == "List";
+        let Some(items) = self.value.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) else {
             return vec![self];
         };
-        let item = |(index, value): (usize, &Value)| {
-            let prefix = format!(".items[{index}]");
-            let own = self
-                .lines
-                .0
-                .range(prefix.clone()..)
-                .map_while(|(path, line)| Some((path.strip_prefix(&prefix)?.to_owned(), *line)));
-            Self { value: value.clone(), file: self.file.clone(), lines: Lines(own.collect()) }.flatten()
-        };
-        items.iter().enumerate().flat_map(item).collect()
+        let lines = self.lines.into_items_of("items").chain(std::iter::repeat_with(Lines::default));
+        let item = |(value, lines)| Self { value, file: self.file.clone(), lines }.flatten();
+        items.drain(..).zip(lines).flat_map(item).collect()
     }
 }
 
@@ -53,28 +45,57 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for path in paths {
         for file in files(path).map_err(|error| Error::Read(path.clone(), error))? {
-            let bytes = if file == Path::new("-") {
-                io::Read::bytes(io::stdin().lock()).collect()
-            } else {
-                std::fs::read(&file)
-            };
-            let bytes = bytes.map_err(|error| Error::Read(file.clone(), error))?;
+            let bytes = bytes(&file).map_err(|error| Error::Read(file.clone(), error))?;
             documents.extend(parse(&file.display().to_string(), &text::decode(&bytes))?);
         }
     }
     Ok(documents)
 }
 
+fn bytes(file: &Path) -> io::Result<Vec<u8>> {
+    let input: Box<dyn Read> = if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+    let mut bytes = Vec::new();
+    if input.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB; split it into several files", MOST_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // A snippet of the file could show a Secret.
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_documents: MOST_DOCUMENTS,
+            max_nodes: MOST_NODES,
+            max_events: 3 * MOST_NODES,
+            max_merge_keys: MOST_NODES,
+            // One anchor may well serve hundreds of places. What aliases expand to has limits of its own.
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+/// The parser's words, less those for programmers.
+fn explain(error: &serde_saphyr::Error) -> String {
+    use serde_saphyr::{Error::Budget, budget::BudgetBreach};
+    match error {
+        Budget { breach: BudgetBreach::Documents { .. }, .. } => {
+            format!("there are over {MOST_DOCUMENTS} documents; split them into several files")
+        }
+        Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            format!("there are over {MOST_NODES} keys and values; split the documents into several files")
+        }
+        _ => error.to_string().replace(", set DuplicateKeyPolicy in Options if acceptable", " (is a --- missing?)"),
+    }
+}
+
 pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, Error> {
     // Files that were joined keep their byte-order marks.
     let text = text.replace("\n\u{feff}", "\n");
-    // A snippet of the file could show a Secret.
-    let options = || serde_saphyr::options! { with_snippet: false };
     let values: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
         let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-        let why =
-            error.to_string().replace(", set DuplicateKeyPolicy in Options if acceptable", " (is a --- missing?)");
-        Error::Invalid(vec![format!("{file}{line}: {}", one_line(&why))])
+        Error::Invalid(vec![format!("{file}{line}: {}", one_line(&explain(&error)))])
     })?;
     let lines: Vec<Lines> = serde_saphyr::from_multiple_with_options(&text, options()).unwrap_or_default();
     let document = |(mut value, lines)| {
@@ -107,64 +128,5 @@ fn drop_nulls(value: &mut Value) {
         }),
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
-    }
-}
-
-/// The line of each field, by a path such as `.spec.inputs[0].name`.
-#[derive(Default)]
-struct Lines(BTreeMap<String, u64>);
-
-impl Lines {
-    fn add(&mut self, step: String, line: Option<u64>, inner: Self) {
-        self.0.extend(line.or(inner.0.values().min().copied()).map(|line| (step.clone(), line)));
-        self.0.extend(inner.0.into_iter().map(|(path, line)| (format!("{step}{path}"), line)));
-    }
-}
-
-impl<'a> Deserialize<'a> for Lines {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
-    }
-}
-
-macro_rules! scalars {
-    ($($visit:ident($($kind:ty)?)),*) => {$(
-        fn $visit<E>(self $(, _: $kind)?) -> Result<Self, E> {
-            Ok(self)
-        }
-    )*};
-}
-
-impl<'a> Visitor<'a> for Lines {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("YAML")
-    }
-
-    scalars!(
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str),
-        visit_unit(),
-        visit_none()
-    );
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut fields: A) -> Result<Self, A::Error> {
-        while let Some((name, inner)) = fields.next_entry::<Spanned<String>, Self>()? {
-            self.add(format!(".{}", name.value), Some(name.defined.line()), inner);
-        }
-        Ok(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        let mut index = 0;
-        while let Some(inner) = items.next_element()? {
-            self.add(format!("[{index}]"), None, inner);
-            index += 1;
-        }
-        Ok(self)
     }
 }

@@ -106,6 +106,24 @@ fn files_are_read_as_people_save_them() {
 }
 
 #[test]
+fn a_large_chart_is_read_and_a_fault_at_its_end_has_its_line() {
+    let settings: String = (0..150).map(|n| format!("  key{n}: *shared\n")).collect();
+    let first = format!("apiVersion: example.com/v1\nkind: Thing\nanchor: &shared a\nspec:\n{settings}---\n");
+    let other = format!("apiVersion: example.com/v1\nkind: Thing\nspec: [{}]\n---\n", "1, ".repeat(230));
+    let chart = format!("{first}{}{SERVICE}", other.repeat(1100));
+    assert_eq!(load(&chart).unwrap().services.len(), 1);
+    let line = chart.lines().position(|line| line.contains("timeout")).unwrap() + 1;
+    assert!(refusal(&chart.replace("1m30s", "30")).starts_with(&format!("a.yaml:{line}: ")));
+    assert!(refusal(&"---\n1\n".repeat(100_001)).ends_with("over 100000 documents; split them into several files"));
+}
+
+#[test]
+fn a_key_with_dots_has_its_own_line() {
+    let why = refusal("apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  a: b\n  a.json: 1\n");
+    assert!(why.starts_with("a.yaml:6: "), "{why}");
+}
+
+#[test]
 fn no_error_quotes_a_secret() {
     for rest in [
         "data: {k: hunter2!}",

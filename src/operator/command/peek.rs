@@ -45,7 +45,11 @@ impl Peek<'_> {
         let (start_at, found) =
             (self.target.input.start_at, checkpoint::find(store, connection.source(), self.id).await?);
         let head = found.as_ref().and_then(|found| found.notes.failing_head());
-        let position = match (found.and_then(|found| found.position).filter(|it| !it.is_start()), start_at) {
+        let stored = match found.map(|found| (found.position, found.lone_offset)).unwrap_or_default() {
+            (_, Some(offset)) => Some(connection.position_at(self.id, &offset, self.epoch).await?),
+            (position, None) => position,
+        };
+        let position = match (stored.filter(|it| !it.is_start()), start_at) {
             (Some(position), _) => position,
             (None, StartAt::Time(time)) => {
                 let found = connection.seek(self.id, Goal::Time(time), start_at, self.epoch).await;

@@ -1,5 +1,7 @@
 //! Moving checkpoints.
 
+use jiff::Timestamp;
+
 use super::{error::Error, read::Target};
 use crate::{
     api::{CommandSpec, Move, Problem, Reason, StartAt},
@@ -51,6 +53,7 @@ impl Rewind<'_> {
         let (id, Target { input, checkpoints, service, .. }) = (done.hub_partition.as_str(), self.target);
         let source = connection.source();
         let (old, created) = (checkpoint::find(self.store, source, id).await?, connection.info().await?.created);
+        let created = hub::created_since(created, old.as_ref().and_then(|old| old.marks.hub_seen));
         let is_ours = |position: &Position| !hub::is_from_another_hub(position, created);
         let old = old.filter(|old| old.position.as_ref().is_some_and(is_ours));
         let from = old.as_ref().and_then(|old| old.position.as_ref()).filter(|_| input.event_hub.is_some());
@@ -70,7 +73,8 @@ impl Rewind<'_> {
         };
         let Found { position, next } = found?;
         // Claiming it as a reader would keeps a worker that has not let go from undoing this.
-        let mut writer = CheckpointWriter::new(source.clone(), id, Claim { owner: service.owner(), epoch });
+        let mut writer = CheckpointWriter::new(source.clone(), id, Claim { owner: service.owner(), epoch })
+            .connected_at(Timestamp::now());
         writer.claim(self.store, checkpoints.take_over_from.as_deref(), Ok(position.clone())).await?;
         let notes = Notes { rewound: old.and_then(|old| self.again(old)), ..Notes::default() };
         writer.write(self.store, &position, &notes.after(position.sequence)).await?;

@@ -38,7 +38,7 @@ pub async fn places_lost(
 }
 
 fn is_a_place(checkpoint: &Checkpoint) -> bool {
-    checkpoint.position.as_ref().is_some_and(|position| !position.is_start())
+    checkpoint.lone_offset.is_some() || checkpoint.position.as_ref().is_some_and(|position| !position.is_start())
 }
 
 /// The edit may be what mends the way to the store. Then the last measurement of lag tells.

@@ -30,14 +30,16 @@ pub enum HubPosition {
     From(Timestamp),
 }
 
+/// An offset goes into the link's filter between quotes, as it is.
+pub fn is_usable_offset(offset: &str) -> bool {
+    !offset.is_empty() && !offset.starts_with('-') && !offset.contains(['\'', '@'])
+}
+
 impl HubPosition {
     pub fn after(position: &Position) -> Self {
-        // An offset goes into the link's filter between quotes, as it is.
-        let offset = &position.offset;
-        let is_usable = !offset.is_empty() && offset != "-1" && !offset.contains(['\'', '@']);
-        match (position.is_start(), is_usable) {
+        match (position.is_start(), is_usable_offset(&position.offset)) {
             (true, _) => Self::Earliest,
-            (false, true) => Self::AfterOffset(offset.clone()),
+            (false, true) => Self::AfterOffset(position.offset.clone()),
             (false, false) => Self::AfterSequence(position.sequence),
         }
     }
@@ -66,9 +68,6 @@ pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option
     if is_from_another_hub(position, hub_created) {
         return Err(Reason::PositionLost.because("the hub was made again after the checkpoint"));
     }
-    if is_from_another_log(position, partition) {
-        return Err(Reason::PositionLost.because("the hub's numbers have started again, as after a failover"));
-    }
     if !position.is_start() && partition.first > position.sequence + 1 {
         let first = position.sequence + 1;
         return Err(Reason::PositionLost.because(format!("events from {first} on expired before they were read")));
@@ -76,11 +75,16 @@ pub fn check(position: &Position, partition: &PartitionInfo, hub_created: Option
     Ok(())
 }
 
+/// The hub's creation, unless it is known to have existed when the position was taken.
+pub fn created_since(created: Option<Timestamp>, hub_seen: Option<Timestamp>) -> Option<Timestamp> {
+    created.filter(|_| created > hub_seen)
+}
+
 pub fn is_from_another_hub(position: &Position, hub_created: Option<Timestamp>) -> bool {
     position.enqueued.zip(hub_created).is_some_and(|(enqueued, created)| enqueued < created)
 }
 
-/// Figures that merely lag would be of an older event.
+/// Figures that merely lag would be of an older event, unless producers set the times. So no reader stops for this.
 fn is_from_another_log(position: &Position, PartitionInfo { last, .. }: &PartitionInfo) -> bool {
     last.sequence < position.sequence && position.enqueued.is_some() && last.enqueued > position.enqueued
 }
@@ -115,7 +119,10 @@ pub fn backlog(
         newest: partition.last.enqueued,
         oldest: if events == 1 { partition.last.enqueued } else { position.enqueued.filter(|_| position.is_start()) },
         headroom: (expired >= 0 && passed >= 0).then(|| passed - expired),
-        lost: check(position, partition, hub_created).err(),
+        lost: check(position, partition, hub_created).err().or_else(|| {
+            is_foreign
+                .then(|| Reason::PositionLost.because("the hub's numbers have started again, as after a failover"))
+        }),
     }
 }
 
@@ -181,6 +188,14 @@ mod tests {
         assert_eq!(check_first(&start, &event(100)), Ok(()));
         assert_eq!(check_first(&start, &event(101)).unwrap_err().reason, Reason::PositionLost);
         assert_eq!(check(&start, &holding(0, 9), Some(at(101))).unwrap_err().reason, Reason::PositionLost);
+    }
+
+    #[test]
+    fn times_that_producers_set_stop_no_reader() {
+        let before_the_hub = |seen| check(&after(6), &holding(0, 9), created_since(Some(at(500)), seen)).is_ok();
+        assert_eq!([Some(at(600)), Some(at(400)), None].map(before_the_hub), [true, false, false]);
+        let behind_lagging_figures = Position { enqueued: Some(at(50)), ..after(12) };
+        assert_eq!(check(&behind_lagging_figures, &holding(0, 9), None), Ok(()));
     }
 
     #[test]

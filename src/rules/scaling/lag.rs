@@ -22,6 +22,8 @@ const LISTED: usize = 1024;
 pub struct Standing {
     pub place: HubPartition,
     pub checkpoint: Option<Position>,
+    /// That of a checkpoint whose event is not known. All that the hub partition has then counts as backlog.
+    pub lone_offset: Option<String>,
     /// What applies without one.
     pub start_at: StartAt,
     /// The last event that a worker has read beyond the checkpoint.

@@ -85,8 +85,15 @@ mod tests {
                 since: Some(at(0)),
                 problem: None,
             }];
-            let standings =
-                [Standing { place, checkpoint: None, start_at: StartAt::Earliest, read: None, backlog, problem: None }];
+            let standings = [Standing {
+                place,
+                checkpoint: None,
+                lone_offset: None,
+                start_at: StartAt::Earliest,
+                read: None,
+                backlog,
+                problem: None,
+            }];
             outlook.record(&standings, now);
             outlook.describe(&mut status, &standings, &inputs, now);
         }

@@ -23,6 +23,7 @@ fn rules(min: i32, max: i32) -> Autoscaling {
 /// The checkpoint's event and the newest one, each with its second of arrival.
 fn standing((passed, passed_at): (i64, i64), (last, last_at): (i64, i64)) -> Standing {
     Standing {
+        lone_offset: None,
         place: HubPartition { input: "in".into(), id: "0".into() },
         checkpoint: Some(Position { enqueued: Some(at(passed_at)), ..Position::before(passed + 1) }),
         start_at: StartAt::Earliest,

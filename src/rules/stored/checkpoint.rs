@@ -1,14 +1,19 @@
 //! Checkpoints, in Microsoft's layout.
 
+use jiff::Timestamp;
+
 use super::{Blob, Head, Metadata};
 use crate::{
     api::{Problem, Reason, one_line},
-    rules::{delivery::Notes, event::Position},
+    rules::{delivery::Notes, event::Position, input::hub::is_usable_offset},
 };
 
 const VERSION: u32 = 1;
 
 const MICROSOFTS_KEYS: [&str; 3] = ["offset", "sequencenumber", "clientidentifier"];
+
+/// Other clients replace all of a blob's metadata, so this key is there only if Penstock wrote a copy last.
+const COPY: &str = "penstockcopy";
 
 /// Who reads a hub partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,10 +22,24 @@ pub struct Claim {
     pub epoch: i64,
 }
 
+/// What Penstock keeps beside a position.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Marks {
+    /// A time at which the hub of the position existed. Event times do not show that where producers set them.
+    pub hub_seen: Option<Timestamp>,
+    /// Penstock has written every copy under another client's spelling of the name.
+    pub is_copied: bool,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
-    /// `None` if another client made the blob without a position.
+    /// `None` if another client made the blob without a sequence number.
     pub position: Option<Position>,
+    /// The offset that such a client gave. Only the hub can say which event it is.
+    pub lone_offset: Option<String>,
+    pub marks: Marks,
+    /// It is a copy, and no other client has written it since.
+    pub is_our_copy: bool,
     pub notes: Notes,
     /// `None` if another client wrote it last.
     pub claim: Option<Claim>,
@@ -52,11 +71,17 @@ impl Checkpoint {
         if let Some(version) = version.filter(|version| *version != i64::from(VERSION)) {
             return Err(unreadable(name, &format!("has format version {version}; run the release that wrote it")));
         }
-        let enqueued = text("penstockenqueued").and_then(|time| time.parse().ok());
-        let position = match (number("sequencenumber")?, text("offset")) {
-            (None, None) if metadata.keys().all(|key| MICROSOFTS_KEYS.contains(&key.as_str())) => None,
+        let time = |key: &str| text(key).and_then(|time| time.parse().ok());
+        let enqueued = time("penstockenqueued");
+        // .NET stands the lowest integer in for either value, and for an offset also the words "no offset".
+        let sequence = number("sequencenumber")?.filter(|sequence| *sequence != i64::MIN);
+        let offset = text("offset").filter(|offset| !offset.contains(' ') && offset.parse() != Ok(i64::MIN));
+        let is_microsofts = metadata.keys().all(|key| MICROSOFTS_KEYS.contains(&key.as_str()));
+        let position = match (sequence, offset) {
+            (None, Some("-1")) | (Some(-1), None | Some("-1")) => Some(Position { enqueued, ..Position::start() }),
+            (None, Some(offset)) if version.is_none() && is_usable_offset(offset) => None,
+            (None, None) if is_microsofts => None,
             (None, None) => return Err(foreign(name)),
-            (Some(-1), None | Some("-1")) => Some(Position { enqueued, ..Position::start() }),
             (Some(sequence), offset) if (0..i64::MAX).contains(&sequence) => {
                 Some(Position { sequence, offset: offset.unwrap_or_default().to_owned(), enqueued })
             }
@@ -67,13 +92,29 @@ impl Checkpoint {
             (Some(_), Some(owner), Some(epoch)) => Some(Claim { owner: one_line(owner), epoch }),
             _ => return Err(unreadable(name, "has lost its owner or epoch; repair or delete the blob")),
         };
-        Ok(Self { position, notes: Notes::default(), claim, read: number("penstockread").ok().flatten() })
+        Ok(Self {
+            lone_offset: offset.filter(|_| position.is_none()).map(str::to_owned),
+            position,
+            marks: Marks { hub_seen: time("penstockhubseen"), is_copied: text("penstockcopied").is_some() },
+            is_our_copy: text(COPY).is_some(),
+            notes: Notes::default(),
+            claim,
+            read: number("penstockread").ok().flatten(),
+        })
+    }
+
+    /// A consumer that was moved back to a client with another spelling has gone on in the copy.
+    pub fn catch_up_with(&mut self, copy: &Self) {
+        let sequence = |checkpoint: &Self| checkpoint.position.as_ref().map(|position| position.sequence);
+        if self.marks.is_copied && !copy.is_our_copy && sequence(copy) > sequence(self) {
+            (self.position, self.notes, self.read) = (copy.position.clone(), Notes::default(), None);
+        }
     }
 
     pub fn decode(Blob { head, body }: &Blob) -> Result<Self, Problem> {
         let mut checkpoint = Self::from_head(head)?;
         let has_body = body.as_ref().is_none_or(|body| !body.is_empty());
-        if has_body && checkpoint.position.is_none() {
+        if has_body && checkpoint.position.is_none() && checkpoint.lone_offset.is_none() {
             return Err(foreign(&head.name));
         }
         // Clients that only set metadata leave our body behind, but drop our keys.
@@ -107,7 +148,7 @@ pub fn in_use(owner: &str) -> Problem {
     ))
 }
 
-pub fn encode(position: &Position, notes: &Notes, claim: &Claim) -> (Metadata, String) {
+pub fn encode(position: &Position, notes: &Notes, claim: &Claim, marks: Marks) -> (Metadata, String) {
     let metadata = [
         ("offset", Some(position.offset.clone()).filter(|offset| !offset.is_empty())),
         ("sequencenumber", Some(position.sequence.to_string())),
@@ -116,7 +157,17 @@ pub fn encode(position: &Position, notes: &Notes, claim: &Claim) -> (Metadata, S
         ("penstockepoch", Some(claim.epoch.to_string())),
         ("penstockenqueued", position.enqueued.map(|time| time.to_string())),
         ("penstockread", notes.last_read.as_ref().map(|(last, _)| last.to_string())),
+        ("penstockhubseen", marks.hub_seen.map(|time| time.to_string())),
+        ("penstockcopied", marks.is_copied.then(|| "true".to_owned())),
     ];
     let metadata = metadata.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-    (metadata, if *notes == Notes::default() { String::new() } else { serde_json::json!(notes).to_string() })
+    // How far reading has got matters to a reader only beside other notes. A busy reader's body thus stays empty.
+    let is_empty = *notes == Notes { last_read: notes.last_read.clone(), ..Notes::default() };
+    (metadata, if is_empty { String::new() } else { serde_json::json!(notes).to_string() })
+}
+
+/// `None` without an offset: Go's client then refuses every checkpoint of the consumer group.
+pub fn encode_copy(Position { sequence, offset, .. }: &Position) -> Option<Metadata> {
+    let metadata = [("offset", offset.clone()), ("sequencenumber", sequence.to_string()), (COPY, "true".to_owned())];
+    (!offset.is_empty()).then(|| metadata.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
 }

@@ -26,10 +26,18 @@ impl Source {
 
     /// In lower case, as .NET, Azure Functions, Python and JavaScript write it.
     pub fn path(&self) -> String {
-        self.path_as_written().to_lowercase()
+        self.path_with(&self.consumer_group).to_lowercase()
     }
 
-    pub fn path_as_written(&self) -> String {
-        format!("{}/{}/{}", self.namespace, self.hub, self.consumer_group)
+    /// Go, Java and Rust clients keep the case of the names, and KEDA that of all but the group.
+    pub fn other_spellings(&self) -> Vec<String> {
+        let mut paths = vec![self.path_with(&self.consumer_group), self.path_with(&self.consumer_group.to_lowercase())];
+        paths.dedup();
+        paths.retain(|path| *path != self.path());
+        paths
+    }
+
+    fn path_with(&self, consumer_group: &str) -> String {
+        format!("{}/{}/{consumer_group}", self.namespace, self.hub)
     }
 }

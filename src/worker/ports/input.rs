@@ -34,6 +34,11 @@ pub trait Input: Send + Sync {
     /// Where a partition that has no checkpoint starts.
     async fn first_position(&self, id: &str, start_at: StartAt) -> Result<Position, Problem>;
 
+    /// The position of a checkpoint that has only an offset. Without an epoch no reader is disturbed.
+    async fn position_at(&self, _id: &str, _offset: &str, _epoch: Option<i64>) -> Result<Position, Problem> {
+        Err(Reason::CheckpointUnreadable.because("the checkpoint has no sequencenumber; repair or delete the blob"))
+    }
+
     /// Whether the sequence numbers in the notes still mean the same events.
     async fn bears_out(&self, position: &Position, notes: &Notes) -> Result<bool, Problem>;
 
@@ -89,7 +94,12 @@ pub struct Reading {
 pub struct Learned {
     pub prefetch: Prefetch,
     pub gaps: Gaps,
+    /// Only if that is after `hub_seen`.
     pub hub_created: Option<Timestamp>,
+    /// A time at which the hub of the position existed.
+    pub hub_seen: Option<Timestamp>,
+    /// The hub has refused an offset, so links start at a sequence number.
+    pub refuses_offsets: bool,
     /// When the last connection was given up with nothing wrong, unless another has been tried since.
     pub renewed: Option<Instant>,
     /// The next event is one for the direct link.

@@ -42,8 +42,13 @@ pub async fn run(context: Arc<ReaderContext>) {
                 }
             };
         }
+        let random = context.ports.clock.random();
+        let wait = match &fault.cause {
+            Interruption::Problem(problem) => retries.next_wait_after(problem.reason, random),
+            Interruption::StartOver(_) => retries.next_spread_wait(random),
+        };
         context.report(fault);
-        context.stop.run_until_cancelled(sleep(retries.next_spread_wait(context.ports.clock.random()))).await;
+        context.stop.run_until_cancelled(sleep(wait)).await;
     }
 }
 

@@ -17,7 +17,10 @@ use crate::{
         inspect::start_without_checkpoint,
         job::GrantedPartition,
         ports::{Input, Store},
-        storage::{checkpoint::CheckpointWriter, origin},
+        storage::{
+            checkpoint::{self, CheckpointWriter},
+            origin,
+        },
     },
 };
 
@@ -49,7 +52,8 @@ async fn open(context: &ReaderContext, partition: &GrantedPartition, loss: Optio
     let GrantedPartition { grant, input: spec, .. } = partition;
     let input = context.ports.connector.input(spec).await?;
     let claim = Claim { owner: context.job.owner.clone(), epoch: grant.epoch };
-    let mut writer = CheckpointWriter::new(input.source().clone(), &grant.hub_partition.id, claim);
+    let mut writer = CheckpointWriter::new(input.source().clone(), &grant.hub_partition.id, claim)
+        .connected_at(context.ports.clock.now());
     let take_over_from = context.job.checkpoints.take_over_from.as_deref();
     let claiming = Claiming { input: &*input, writer: &mut writer, partition, take_over_from, loss };
     match context.with_store(|store| async move { claiming.run(&*store).await }).await {
@@ -75,10 +79,7 @@ struct Claiming<'a> {
 impl Claiming<'_> {
     /// Returns what to resume from.
     async fn run(self, store: &dyn Store) -> Result<(Position, Notes), Problem> {
-        let (spec, id) = (&self.partition.input, &self.partition.grant.hub_partition.id);
-        let is_new = spec.start_at.skips_history() && !original_partitions(store, self.input).await?.contains(id);
-        let start =
-            start_without_checkpoint(self.input, id, if is_new { StartAt::Earliest } else { spec.start_at }).await?;
+        let (spec, start) = (&self.partition.input, self.start(store).await?);
         let (mut position, notes) = self.writer.claim(store, self.take_over_from, start).await?;
         if let Some(why) = notes.lost.as_ref().or(self.loss) {
             if spec.on_position_lost == OnPositionLost::Stall {
@@ -96,6 +97,22 @@ impl Claiming<'_> {
         }
         self.writer.write(store, &position, &Notes::default()).await?;
         Ok((position, Notes::default()))
+    }
+
+    /// Where to start if the checkpoint has no position. The inner error matters only then.
+    async fn start(&self, store: &dyn Store) -> Result<Result<Position, Problem>, Problem> {
+        let GrantedPartition { grant, input: spec, .. } = self.partition;
+        let id = &grant.hub_partition.id;
+        let is_new = spec.start_at.skips_history() && !original_partitions(store, self.input).await?.contains(id);
+        let Some(offset) = checkpoint::find(store, self.input.source(), id).await?.and_then(|it| it.lone_offset) else {
+            let start_at = if is_new { StartAt::Earliest } else { spec.start_at };
+            return start_without_checkpoint(self.input, id, start_at).await;
+        };
+        // `run` then gives the position up.
+        if self.loss.is_some() && spec.on_position_lost == OnPositionLost::Skip {
+            return Ok(Ok(Position::start()));
+        }
+        self.input.position_at(id, &offset, Some(grant.epoch)).await.map(Ok)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::support::{
     json,
     local::{LOOPBACK, Rig},
     manifests::azure,
-    process::{Daemon, attempt, penstock},
+    process::{Daemon, attempt, penstock, penstock_within},
     text,
 };
 
@@ -31,6 +31,18 @@ fn run_and_check_name_the_file_line_and_nearest_name_of_a_misspelt_field() {
         assert!(refusal.starts_with(&format!("error: {}:{line}: ", file.path().display())), "{refusal}");
         assert!(refusal.ends_with("consumerGruop: there is no such field; the nearest is consumerGroup"), "{refusal}");
     }
+}
+
+#[test]
+fn many_fields_below_long_keys_take_little_memory_and_a_file_without_end_is_refused() {
+    let keys: String = (0..50).map(|_| format!("{{{}: ", "k".repeat(1000))).collect();
+    let fields: String = (0..10_000).map(|n| format!("f{n}: 1, ")).collect();
+    let theirs = format!("apiVersion: example.com/v1\nkind: Thing\nspec: {keys}{{{fields}{}\n---\n", "}".repeat(51));
+    let ours = std::fs::read_to_string("examples/hello/hello.yaml").unwrap();
+    let said = attempt(penstock_within(128).args(["check", "--offline", "-f", "-"]), theirs + &ours).unwrap();
+    assert!(said.ends_with("Valid manifests: 2"), "{said}");
+    let refusal = attempt(penstock_within(512).args(["check", "--offline", "-f", "/dev/zero"]), "").unwrap_err();
+    assert!(refusal.contains("it is over 64 MiB"), "{refusal}");
 }
 
 #[test]

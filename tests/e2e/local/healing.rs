@@ -12,9 +12,9 @@ use crate::support::{
     local::{LOOPBACK, Rig},
     manifests::{self, azure, input, object},
     merged,
-    process::Daemon,
+    process::{Daemon, attempt, penstock},
     proxy::Proxy,
-    until_eq,
+    until, until_eq,
 };
 
 fn one_partition() -> (Hub, Rig) {
@@ -192,4 +192,45 @@ fn suspects_in_a_checkpoint_of_the_first_release_are_taken_up() {
     rig.handler.gets_once(2..10);
     let [letter] = &rig.store.dead_letters()[..] else { panic!("{:?}", rig.store.dead_letters()) };
     assert_eq!(json!([letter["sequenceNumber"], letter["cause"], letter["attempts"]]), json!([1, "Convicted", 10]));
+}
+
+#[test]
+fn each_refusal_of_a_hub_has_its_own_reason_and_remedy_and_ends_by_itself() {
+    for (case, reason, remedy) in [
+        ("firewall", "AddressRefused", "network rules"),
+        ("throttled", "HubThrottled", "throughput units"),
+        ("disabled", "HubDisabled", "status to Active"),
+        ("updated", "HubDetached", "connecting again"),
+        ("no-listen", "HubUnauthorized", "policy that has it"),
+        ("crowded", "HubLimitReached", "stop other clients"),
+    ] {
+        let hub = Hub::start(LOOPBACK, &["--hub", "orders:1", "--refuse", case]);
+        let rig = Rig::new(&hub.connection());
+        let run = rig.run(json!({}));
+        let said = run.says(reason);
+        assert!(said.contains(remedy), "{said}");
+        hub.process.signal(Signal::SIGUSR1);
+        let send = || {
+            attempt(
+                penstock().args(["send", "--hub=orders"]).env("PENSTOCK_CONNECTION_STRING", hub.connection()),
+                hub::order(0).to_string(),
+            )
+        };
+        until("the hub to take an event", send, Result::is_ok).unwrap();
+        rig.handler.gets_once([0]);
+    }
+}
+
+#[test]
+fn send_waits_for_a_hub_that_throttles() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1", "--refuse=throttled"]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "1\n2\n").unwrap();
+    let mut send = Daemon::start(
+        penstock().args(["send", "--hub=orders"]).arg(file.path()).env("PENSTOCK_CONNECTION_STRING", hub.connection()),
+    );
+    send.says("is throttling");
+    hub.process.signal(Signal::SIGUSR1);
+    send.says("sent 2 to hub orders");
+    send.succeeds();
 }

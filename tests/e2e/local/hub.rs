@@ -6,7 +6,7 @@ use crate::support::{
     json,
     local::{LOOPBACK, Rig},
     merged,
-    process::{Daemon, attempt, peer, penstock},
+    process::{Daemon, attempt, peer, penstock, penstock_within},
     text, until,
 };
 
@@ -154,6 +154,28 @@ fn send_names_a_bad_line_and_says_what_was_sent() {
     assert!(send(&["--raw"], &"x".repeat(3000)).unwrap_err().contains("3000 bytes is too large"));
 
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "1\n{oops\n").unwrap();
-    assert!(send(&[file.path().to_str().unwrap()], "").unwrap_err().ends_with("events sent by then: 0"));
+    let send_file = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        send(&[file.path().to_str().unwrap()], "")
+    };
+    for (second_line, why) in
+        [("{oops".to_owned(), "line 2 is not JSON"), ("1".repeat(1999), "line 2: an event of 1999")]
+    {
+        let refusal = send_file(format!("1\n{second_line}\n").as_bytes()).unwrap_err();
+        assert!(refusal.contains(why) && refusal.ends_with("events sent by then: 0"), "{refusal}");
+    }
+    let utf16: Vec<u8> = "\u{feff}\"é\"\r\n2\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(send_file(&utf16).unwrap(), "sent 2 to hub orders");
+    let mut endless = penstock_within(512);
+    endless.args(["send", "--hub=orders", "/dev/zero"]).env("PENSTOCK_CONNECTION_STRING", hub.connection());
+    assert!(attempt(&mut endless, "").unwrap_err().contains("line 1 is over 64 MiB"));
+}
+
+#[test]
+fn send_says_to_start_a_local_hub_that_is_not_running() {
+    let nobody = format!("{LOOPBACK}:{}", crate::support::free_port()).parse().unwrap();
+    let mut send = penstock();
+    send.args(["send", "--hub=orders"]).env("PENSTOCK_CONNECTION_STRING", hub::connection_string(nobody, hub::KEY));
+    let refusal = attempt(&mut send, "1").unwrap_err();
+    assert!(refusal.starts_with(&format!("error: no hub answers at {nobody}; start penstock run")), "{refusal}");
 }

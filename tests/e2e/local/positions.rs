@@ -8,6 +8,7 @@ use crate::support::{
     json,
     local::{LOOPBACK, Rig},
     manifests::input,
+    merged,
     process::{attempt, penstock},
     proxy::Proxy,
     text, until,
@@ -72,18 +73,100 @@ fn a_new_hub_partition_is_read_from_its_start_whatever_start_at_says() {
 }
 
 #[test]
-fn an_offset_from_before_a_failover_stalls_until_told_to_skip() {
+fn a_checkpoint_whose_offset_is_of_no_use_resumes_by_its_sequence_number() {
+    for (flags, offset) in [(&[][..], "no offset"), (&[], "1:2:900"), (&["--geo-replicated"], "900")] {
+        let hub = Hub::start(LOOPBACK, &[&["--hub", "orders:1"], flags].concat());
+        let rig = Rig::new(&hub.connection());
+        hub.send_to(0, (0..25).map(order));
+        rig.store.put_checkpoint(&format!("{}/orders/billing/checkpoint/0", hub.address), 19, offset);
+        let mut run = rig.run(json!({}));
+        rig.store.passes(25);
+        run.stop();
+        hub.send_to(0, (25..30).map(order));
+        let _run = rig.run(json!({}));
+        rig.handler.gets_once(20..30);
+    }
+}
+
+#[test]
+fn a_checkpoint_with_only_an_offset_resumes_after_it() {
+    for (sequence, waiting) in [(String::new(), 5), (i64::MIN.to_string(), 0)] {
+        let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+        let (rig, name) = (Rig::new(&hub.connection()), format!("{}/orders/billing/checkpoint/0", hub.address));
+        hub.send_to(0, (0..20).map(order));
+        let mut run = rig.run(json!({}));
+        rig.store.passes(20);
+        run.stop();
+        let offset = &rig.store.list(&name)[&name]["offset"];
+        rig.store.put_with(&name, &json!({"offset": offset, "sequencenumber": sequence}), "");
+
+        hub.send_to(0, (20..20 + waiting).map(order));
+        let from_checkpoint = with(json!({"startAt": "Checkpoint"}));
+        let found = check(&rig, from_checkpoint.clone()).1["hubPartitions"][0].take();
+        assert_eq!([&found["checkpoint"], &found["lag"]], [19, waiting]);
+        let _run = rig.run(from_checkpoint);
+        hub.send_to(0, (20 + waiting..30).map(order));
+        rig.handler.gets_once(0..30);
+    }
+}
+
+#[test]
+fn a_lone_offset_that_is_refused_or_has_expired_stalls_until_told_to_skip() {
+    for (flag, why, kept) in [("--geo-replicated", "geo-replication", 0..5), ("--retain-events=2", "has expired", 3..5)]
+    {
+        let hub = Hub::start(LOOPBACK, &["--hub", "orders:1", flag]);
+        let rig = Rig::new(&hub.connection());
+        hub.send_to(0, (0..5).map(order));
+        rig.store.put_with(&format!("{}/orders/billing/checkpoint/0", hub.address), &json!({"offset": "0"}), "");
+        let mut run = rig.run(json!({}));
+        let stall = run.says("penstock rewind");
+        assert!(stall.contains(why), "{stall}");
+        run.stop();
+        assert_eq!(rig.handler.numbers().len(), 0);
+        let _run = rig.run(with(json!({"onPositionLost": "Skip"})));
+        rig.handler.gets_once(kept);
+    }
+}
+
+#[test]
+fn a_blob_under_gos_spelling_is_kept_current_and_no_blob_is_uploaded_again() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
     let rig = Rig::new(&hub.connection());
-    hub.send_to(0, (0..5).map(order));
-    rig.store.put_checkpoint(&format!("{}/orders/billing/checkpoint/0", hub.address), 2, "1:2:900");
+    let [ours, gos] = ["$default", "$Default"].map(|group| format!("{}/orders/{group}/checkpoint/0", hub.address));
+    rig.store.put_checkpoint(&gos, 0, "0");
+    rig.store.put_checkpoint(&ours, 0, "0");
+    let uploaded_as = rig.store.content_type(&ours);
+    hub.send_to(0, (0..500).map(order));
+    let busy = json!({"delivery": {"maxBatchSize": 1}, "checkpoints": {"interval": "100ms"}});
+    let _run = rig.run(merged(with(json!({"eventHub": {"consumerGroup": "$Default"}})), &busy));
+    rig.handler.gets_once(1..500);
+    let blobs = until("the copy", || rig.store.list("/checkpoint/"), |blobs| blobs[&gos]["sequencenumber"] == "499");
+    assert_eq!(blobs[&gos]["offset"].parse::<i64>().unwrap().to_string(), blobs[&ours]["offset"]);
+    // Penstock uploads as JSON.
+    assert!(!uploaded_as.contains("json"));
+    assert_eq!([&ours, &gos].map(|name| rig.store.content_type(name)), [uploaded_as.as_str(); 2]);
+}
+
+#[test]
+fn reading_resumes_after_times_that_go_back_to_before_the_hub() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1", "--arrival-time-field=/at", "--producer-times"]);
+    let rig = Rig::new(&hub.connection());
+    let event = |n: usize| json!({"n": n, "at": format!("{}-01-01T00:00:00Z", 2020 - n)});
+    hub.send_to(0, (0..5).map(event));
     let mut run = rig.run(json!({}));
-    let stall = run.says("penstock rewind");
-    assert!(stall.contains("geo-failover"), "{stall}");
+    rig.store.passes(5);
+    hub.process.signal(Signal::SIGUSR1);
+    run.says("HubDetached");
+    hub.send_to(0, (5..10).map(event));
+    rig.store.passes(10);
     run.stop();
-    assert_eq!(rig.handler.numbers().len(), 0);
-    let _run = rig.run(with(json!({"onPositionLost": "Skip"})));
-    rig.handler.gets_once(0..5);
+
+    hub.send_to(0, (10..15).map(event));
+    let (passes, found) = check(&rig, json!({}));
+    assert_eq!((passes, &found["hubPartitions"][0]["lag"]), (true, &json!(5)));
+    let _run = rig.run(json!({}));
+    rig.handler.gets_once(0..15);
+    assert!(text(&rig.handler.handled()[14]["time"]).starts_with("2006-"));
 }
 
 #[test]

@@ -14,6 +14,13 @@ pub fn penstock() -> Command {
     Command::new(std::env::var("PENSTOCK_TEST_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_penstock").to_owned()))
 }
 
+/// It fails if it takes more memory than that.
+pub fn penstock_within(mebibytes: u64) -> Command {
+    let mut limited = Command::new("prlimit");
+    limited.arg(format!("--data={}", mebibytes << 20)).arg(penstock().get_program());
+    limited
+}
+
 /// A script of `tests/peers`.
 pub fn peer(name: &str) -> Command {
     script(&format!("tests/peers/{name}"))

@@ -77,6 +77,11 @@ impl Store {
         blobs.map(|blob| (blob.name.clone(), blob.metadata.clone().into_iter().flatten().collect())).collect()
     }
 
+    pub fn content_type(&self, name: &str) -> String {
+        let properties = RUNTIME.block_on(self.client.blob_client(name).get_properties().into_future());
+        properties.unwrap().blob.properties.content_type
+    }
+
     /// Empty if it cannot be read.
     pub fn text(&self, name: &str) -> String {
         String::from_utf8(RUNTIME.block_on(self.client.blob_client(name).get_content()).unwrap_or_default()).unwrap()

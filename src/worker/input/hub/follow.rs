@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
 use tracing::warn;
 
 use super::{
@@ -54,13 +55,38 @@ impl From<Problem> for End {
 
 /// Returns `Ok` to ask for a new connection.
 pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Problem> {
-    let (id, clock) = (reading.id.clone(), reading.clock.clone());
     let direct = std::mem::take(&mut reading.learned.needs_direct);
     let is_renewal = reading.learned.renewed.take().is_some_and(|time| clock::instant() - time <= RENEWAL);
+    let mut by_sequence = reading.learned.refuses_offsets;
     if !is_renewal || reading.learned.gaps.are_unchecked() {
-        check_position(client, reading, outlet).await?;
+        // Either the figures lag or this is another log, which might take the offset but lacks the sequence number.
+        by_sequence |= check_position(client, reading, outlet).await?.last.sequence < reading.position.sequence;
     }
-    let (start, prefetch) = (HubPosition::resuming(reading.start_at, &reading.position), prefetch_of(client, reading));
+    let start = match HubPosition::resuming(reading.start_at, &reading.position) {
+        HubPosition::AfterOffset(_) if by_sequence => HubPosition::AfterSequence(reading.position.sequence),
+        start => start,
+    };
+    let is_by_offset = matches!(start, HubPosition::AfterOffset(_));
+    match follow_from(start, direct, is_renewal, client, reading, outlet).await {
+        Err(problem) if problem.reason == Reason::OffsetRefused && is_by_offset => {
+            warn!(after = reading.position.sequence, "going by the sequence number: {}", problem.message);
+            reading.learned.refuses_offsets = true;
+            Ok(())
+        }
+        Err(problem) if problem.reason == Reason::OffsetRefused => Err(Reason::PositionLost.because(problem.message)),
+        ended => ended,
+    }
+}
+
+async fn follow_from(
+    start: HubPosition,
+    direct: bool,
+    is_renewal: bool,
+    client: &dyn HubClient,
+    reading: &mut Reading,
+    outlet: &mut dyn Outlet,
+) -> Result<(), Problem> {
+    let (id, clock, prefetch) = (reading.id.clone(), reading.clock.clone(), prefetch_of(client, reading));
     let attach = Attach { id: &id, start, epoch: Some(reading.epoch), prefetch, account: &reading.account, direct };
     let link = client.attach(attach).await?;
 
@@ -72,6 +98,7 @@ pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut 
         outlet,
         checks,
         prefetch,
+        attached: clock.now(),
         patience: if is_renewal { QUIET } else { FIRST_CHECK },
         progress: 0,
         asked: (clock::instant(), None),
@@ -97,16 +124,20 @@ pub async fn follow(client: &dyn HubClient, reading: &mut Reading, outlet: &mut 
     Ok(())
 }
 
-async fn check_position(client: &dyn HubClient, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Problem> {
+async fn check_position(
+    client: &dyn HubClient,
+    reading: &mut Reading,
+    outlet: &mut dyn Outlet,
+) -> Result<PartitionInfo, Problem> {
     let asked = reading.clock.now();
     if reading.position.enqueued.is_some() {
-        reading.learned.hub_created = client.info().await?.created;
+        reading.learned.hub_created = hub::created_since(client.info().await?.created, reading.learned.hub_seen);
     }
     let partition = client.partition(&reading.id).await?;
     hub::check(&reading.position, &partition, reading.learned.hub_created)?;
     check_gaps(reading, &partition)?;
     outlet.send_tail(hub::tail(reading.start_at, &reading.position, &partition), asked - SKEW).await;
-    Ok(())
+    Ok(partition)
 }
 
 fn check_gaps(reading: &mut Reading, partition: &PartitionInfo) -> Result<(), Problem> {
@@ -128,6 +159,7 @@ struct Following<'a> {
     checks: Checks,
     /// What the link was attached with.
     prefetch: u32,
+    attached: Timestamp,
     /// How long the link may be quiet before it is checked.
     patience: Duration,
     /// The link's, when last looked at.
@@ -184,6 +216,8 @@ impl Following<'_> {
         }
         self.reading.learned.prefetch.note(charge.bytes());
         self.reading.pass(&event);
+        // This link's hub is now that of the position, whatever the event's time says.
+        (self.reading.learned.hub_seen, self.reading.learned.hub_created) = (Some(self.attached), None);
         self.outlet.send_event(event, charge).await;
         if self.reading.learned.prefetch.is_due_for_review() {
             let wanted = prefetch_of(self.client, self.reading);

@@ -44,6 +44,10 @@ impl Input for HubInput {
         }
     }
 
+    async fn position_at(&self, id: &str, offset: &str, epoch: Option<i64>) -> Result<Position, Problem> {
+        seek::position_at(&*self.client, id, offset, epoch).await
+    }
+
     /// A hub's sequence numbers never change.
     async fn bears_out(&self, _: &Position, _: &Notes) -> Result<bool, Problem> {
         Ok(true)

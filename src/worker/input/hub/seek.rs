@@ -1,4 +1,4 @@
-//! Finding the position in a hub partition that a rewind asks for.
+//! Finding the position in a hub partition that a rewind asks for, or that an offset stands for.
 
 use crate::{
     api::{Problem, Reason, StartAt},
@@ -44,4 +44,28 @@ pub async fn seek(
         },
     };
     Ok(Found { position, next: Some(next) })
+}
+
+pub async fn position_at(hub: &dyn HubClient, id: &str, offset: &str, epoch: Option<i64>) -> Result<Position, Problem> {
+    let partition = hub.partition(id).await?;
+    if partition.last.offset == offset {
+        return Ok(partition.last);
+    }
+    if partition.is_empty {
+        return Err(
+            Reason::PositionLost.because("the hub partition is empty, and did not end at the checkpoint's offset")
+        );
+    }
+    match hub.peek(id, HubPosition::AfterOffset(offset.to_owned()), epoch).await {
+        // The event at the offset has expired, and nothing shows how many went after it.
+        Ok(next) if next.sequence == partition.first && next.sequence > 0 => {
+            Err(Reason::PositionLost.because("the checkpoint has only an offset, whose event has expired"))
+        }
+        Ok(next) if next.sequence == 0 => Ok(Position::start()),
+        Ok(next) => Ok(Position { offset: offset.to_owned(), ..Position::before(next.sequence) }),
+        Err(problem) if problem.reason == Reason::OffsetRefused => {
+            Err(Reason::PositionLost.because(format!("{}, and there is no sequence number to try", problem.message)))
+        }
+        Err(problem) => Err(problem),
+    }
 }

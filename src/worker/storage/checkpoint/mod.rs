@@ -6,6 +6,6 @@ mod skipping;
 mod tests;
 mod writer;
 
-pub use read::{find, get, list};
+pub use read::{find, get, list, list_current};
 pub use skipping::{nothing_to_skip, skip_until_success};
 pub use writer::CheckpointWriter;

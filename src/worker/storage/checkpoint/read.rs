@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::Problem,
+    api::{Problem, Reason},
     rules::stored::{
         Head, Source,
         checkpoint::{Checkpoint, name},
@@ -13,10 +13,17 @@ use crate::{
 
 const MAX_BODY: u64 = 256 << 20;
 
-/// With the blob's version.
-pub async fn read(store: &dyn Store, name: &str) -> Result<Option<(Checkpoint, String)>, Problem> {
+/// A checkpoint, and what the next write of its blob has to know.
+pub struct Stored {
+    pub checkpoint: Checkpoint,
+    pub head: Head,
+    pub has_body: bool,
+}
+
+pub async fn read(store: &dyn Store, name: &str) -> Result<Option<Stored>, Problem> {
     let Some(blob) = store.get(name, MAX_BODY).await? else { return Ok(None) };
-    Ok(Some((Checkpoint::decode(&blob)?, blob.head.version)))
+    let has_body = blob.body.as_ref().is_none_or(|body| !body.is_empty());
+    Ok(Some(Stored { checkpoint: Checkpoint::decode(&blob)?, head: blob.head, has_body }))
 }
 
 /// The readable checkpoints below a source's path, by hub partition and without their notes. A reader reports those
@@ -36,30 +43,47 @@ pub async fn list(store: &dyn Store, path: &str) -> Result<BTreeMap<String, Chec
 }
 
 pub async fn get(store: &dyn Store, path: &str, partition: &str) -> Result<Option<Checkpoint>, Problem> {
-    Ok(read(store, &name(path, partition)).await?.map(|(checkpoint, _)| checkpoint))
+    Ok(read(store, &name(path, partition)).await?.map(|stored| stored.checkpoint))
+}
+
+/// As [`list`], with what other clients have since written to the copies.
+pub async fn list_current(store: &dyn Store, source: &Source) -> Result<BTreeMap<String, Checkpoint>, Problem> {
+    let mut all = list(store, &source.path()).await?;
+    if all.values().any(|checkpoint| checkpoint.marks.is_copied) {
+        for path in source.other_spellings() {
+            for (partition, copy) in list(store, &path).await? {
+                all.entry(partition).and_modify(|checkpoint| checkpoint.catch_up_with(&copy));
+            }
+        }
+    }
+    Ok(all)
 }
 
 /// The checkpoint that a reader would resume from.
 pub async fn find(store: &dyn Store, source: &Source, partition: &str) -> Result<Option<Checkpoint>, Problem> {
-    match get(store, &source.path(), partition).await? {
-        None => in_other_spellings(store, source, partition).await,
-        found => Ok(found),
-    }
+    let own = get(store, &source.path(), partition).await?;
+    Ok(with_copies(store, source, partition, own).await?.0)
 }
 
-/// Go, Java and Rust clients keep the case of the names, and KEDA that of all but the group.
-pub async fn in_other_spellings(
+/// What to resume from, given the checkpoint under Penstock's own spelling; and those under other clients'.
+pub async fn with_copies(
     store: &dyn Store,
     source: &Source,
     partition: &str,
-) -> Result<Option<Checkpoint>, Problem> {
-    let keda = Source { consumer_group: source.consumer_group.to_lowercase(), ..source.clone() };
-    let mut paths = vec![source.path_as_written(), keda.path_as_written()];
-    paths.dedup();
-    for path in paths.into_iter().filter(|path| *path != source.path()) {
-        if let Some(checkpoint) = get(store, &path, partition).await? {
-            return Ok(Some(checkpoint));
+    mut current: Option<Checkpoint>,
+) -> Result<(Option<Checkpoint>, Vec<Stored>), Problem> {
+    let mut copies = Vec::new();
+    for path in source.other_spellings() {
+        match read(store, &name(&path, partition)).await {
+            Ok(None) => {}
+            Ok(Some(copy)) => {
+                current.get_or_insert_with(|| copy.checkpoint.clone()).catch_up_with(&copy.checkpoint);
+                copies.push(copy);
+            }
+            // It is not needed, and is left alone.
+            Err(problem) if problem.reason == Reason::CheckpointUnreadable && current.is_some() => {}
+            Err(problem) => return Err(problem),
         }
     }
-    Ok(None)
+    Ok((current, copies))
 }

@@ -1,6 +1,8 @@
 //! Claiming and writing a checkpoint, fenced by epoch.
 
-use super::read::{in_other_spellings, read};
+use jiff::Timestamp;
+
+use super::read::{read, with_copies};
 use crate::{
     api::{Problem, Reason},
     rules::{
@@ -8,7 +10,7 @@ use crate::{
         event::Position,
         stored::{
             Source,
-            checkpoint::{Checkpoint, Claim, encode, name},
+            checkpoint::{Checkpoint, Claim, Marks, encode, encode_copy, name},
         },
     },
     worker::ports::{Precondition, Store},
@@ -24,11 +26,44 @@ pub struct CheckpointWriter {
     partition: String,
     claim: Claim,
     expected: Precondition,
+    has_body: bool,
+    /// When the hub that new positions come from was connected to.
+    connected: Option<Timestamp>,
+    /// The position that was found, and its marks.
+    found: (Option<Position>, Marks),
+    copies: Vec<KeptCopy>,
+}
+
+/// Another client's blob for the same hub partition. It is kept current, so that the consumer can move back.
+#[derive(Clone)]
+struct KeptCopy {
+    name: String,
+    version: String,
+    is_ours: bool,
 }
 
 impl CheckpointWriter {
     pub fn new(source: Source, partition: &str, claim: Claim) -> Self {
-        Self { source, partition: partition.to_owned(), claim, expected: Precondition::Absent }
+        Self {
+            source,
+            partition: partition.to_owned(),
+            claim,
+            expected: Precondition::Absent,
+            has_body: false,
+            connected: None,
+            found: Default::default(),
+            copies: Vec::new(),
+        }
+    }
+
+    /// For a writer that is to move the position.
+    pub fn connected_at(self, time: Timestamp) -> Self {
+        Self { connected: Some(time), ..self }
+    }
+
+    /// That of the checkpoint as it was claimed.
+    pub fn hub_seen(&self) -> Option<Timestamp> {
+        self.found.1.hub_seen.or(self.connected.filter(|_| self.found.0.is_none()))
     }
 
     fn name(&self) -> String {
@@ -43,10 +78,13 @@ impl CheckpointWriter {
         start: Result<Position, Problem>,
     ) -> Result<(Position, Notes), Problem> {
         for _ in 0..CONFLICTS {
-            let found = match self.refresh(store, take_over_from).await? {
-                Some(checkpoint) => Some(checkpoint),
-                None => in_other_spellings(store, &self.source, &self.partition).await?,
-            };
+            let own = self.refresh(store, take_over_from).await?;
+            let (found, copies) = with_copies(store, &self.source, &self.partition, own).await?;
+            self.found = found.as_ref().map(|found| (found.position.clone(), found.marks)).unwrap_or_default();
+            self.copies = copies
+                .into_iter()
+                .map(|it| KeptCopy { name: it.head.name, version: it.head.version, is_ours: it.checkpoint.is_our_copy })
+                .collect();
             let (position, notes) = match found {
                 Some(Checkpoint { position: Some(position), notes, .. }) => (position, notes),
                 _ => (start.clone()?, Notes::default()),
@@ -64,10 +102,12 @@ impl CheckpointWriter {
         store: &dyn Store,
         take_over_from: Option<&str>,
     ) -> Result<Option<Checkpoint>, Problem> {
-        let (checkpoint, version) = read(store, &self.name()).await?.unzip();
-        checkpoint.iter().try_for_each(|checkpoint| checkpoint.admit(&self.claim, take_over_from))?;
-        self.expected = version.map_or(Precondition::Absent, Precondition::Version);
-        Ok(checkpoint)
+        let stored = read(store, &self.name()).await?;
+        stored.iter().try_for_each(|stored| stored.checkpoint.admit(&self.claim, take_over_from))?;
+        self.expected =
+            stored.as_ref().map_or(Precondition::Absent, |it| Precondition::Version(it.head.version.clone()));
+        self.has_body = stored.as_ref().is_some_and(|stored| stored.has_body);
+        Ok(stored.map(|stored| stored.checkpoint))
     }
 
     /// A conflict that is no higher claim comes from our own write whose reply was lost, or from another client.
@@ -81,10 +121,49 @@ impl CheckpointWriter {
         Err(self.contended())
     }
 
+    /// Returns false on a conflict.
     async fn try_write(&mut self, store: &dyn Store, position: &Position, notes: &Notes) -> Result<bool, Problem> {
-        let (metadata, body) = encode(position, notes, &self.claim);
-        let version = store.put(&self.name(), &metadata, &body, &self.expected).await?;
-        Ok(version.map(|version| self.expected = Precondition::Version(version)).is_some())
+        let was_copied = self.is_copied();
+        Ok(self.write_own(store, position, notes).await?
+            && self.write_copies(store, position).await?
+            && (self.is_copied() == was_copied || self.write_own(store, position, notes).await?))
+    }
+
+    fn is_copied(&self) -> bool {
+        !self.copies.is_empty() && self.copies.iter().all(|copy| copy.is_ours)
+    }
+
+    async fn write_own(&mut self, store: &dyn Store, position: &Position, notes: &Notes) -> Result<bool, Problem> {
+        let (found, Marks { hub_seen, .. }) = &self.found;
+        let hub_seen = self.connected.filter(|_| found.as_ref() != Some(position)).or(*hub_seen);
+        let (metadata, body) = encode(position, notes, &self.claim, Marks { hub_seen, is_copied: self.is_copied() });
+        let version = match &self.expected {
+            Precondition::Version(version) if body.is_empty() && !self.has_body => {
+                store.set_metadata(&self.name(), &metadata, version).await?
+            }
+            expected => store.put(&self.name(), &metadata, &body, expected).await?,
+        };
+        let Some(version) = version else { return Ok(false) };
+        (self.expected, self.has_body) = (Precondition::Version(version), !body.is_empty());
+        Ok(true)
+    }
+
+    /// A copy has no epoch. Its version is always read before the write that proves the claim, so a reader that has been
+    /// fenced cannot overwrite what its successor put there.
+    async fn write_copies(&mut self, store: &dyn Store, position: &Position) -> Result<bool, Problem> {
+        let Some(metadata) = encode_copy(position) else { return Ok(true) };
+        for (index, copy) in self.copies.iter_mut().enumerate() {
+            if let Some(version) = store.set_metadata(&copy.name, &metadata, &copy.version).await? {
+                (copy.version, copy.is_ours) = (version, true);
+                continue;
+            }
+            match store.get(&copy.name, 0).await? {
+                Some(blob) => copy.version = blob.head.version,
+                None => drop(self.copies.remove(index)),
+            }
+            return Ok(false);
+        }
+        Ok(true)
     }
 
     fn contended(&self) -> Problem {
