@@ -87,13 +87,16 @@ impl HttpHandler {
 
     /// Fails with the outcome of a call that has no whole answer.
     async fn post(&self, path: &str, request: protocol::Request, timeout: Span) -> Result<Answer, Outcome> {
-        let protocol::Request { content_type, body, trace } = request;
+        let protocol::Request { content_type, body, headers, trace } = request;
         let error = |message: String| CallError { status: None, message };
         let late = || Outcome::TimedOut(error(format!("no answer within {timeout}")));
         let lost = || Outcome::Lost(error("the connection ended in mid-call".to_owned()));
         let deadline = Instant::now() + timeout.get();
         let mut request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))
             .header(header::CONTENT_TYPE, content_type);
+        if let Some(all) = request.headers_mut() {
+            all.extend(headers);
+        }
         if let Some(trace) = trace {
             request = trace.state.into_iter().fold(request.header("traceparent", trace.parent), |request, state| {
                 request.header("tracestate", state)

@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Span, bytes, is_default, millis};
+use super::{Span, TimePattern, Zone, bytes, is_default, millis};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +22,12 @@ pub struct EventTime {
     /// The unit of times that are numbers. `Auto` takes the one that gives a year from 2001 to 2099.
     #[serde(default)]
     pub format: TimeFormat,
+    /// How times that are neither RFC 3339 nor numbers are written, as for strftime: `%m/%d/%Y %I:%M:%S %p`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<TimePattern>,
+    /// The zone of times that name none, such as `Europe/Berlin`. By default it is UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<Zone>,
     /// An event is late if it is older than this when it arrives. It is also how long a quiet partition is waited for.
     pub late_arrival_tolerance: Span,
     /// An event is out of order if it is this much older than one that came before it.

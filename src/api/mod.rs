@@ -4,6 +4,7 @@
 
 mod access;
 mod activation;
+mod calendar;
 mod circuit;
 mod circuit_state;
 mod command;
@@ -34,6 +35,7 @@ mod validate;
 
 pub use access::*;
 pub use activation::*;
+pub use calendar::{TimePattern, Zone};
 pub use circuit::*;
 pub use circuit_state::*;
 pub use command::*;

@@ -23,6 +23,9 @@ pub struct Dialect {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub pubsub_name: Option<String>,
+    /// For `Dapr`: send application properties as headers too, as the component's `getAllMessageProperties` does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub property_headers: bool,
     /// Send every body in base64, as Dapr's `rawPayload` and Functions' `dataType: binary` do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub raw_payload: bool,

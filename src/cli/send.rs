@@ -16,7 +16,11 @@ use crate::{
     adapters::azure::{HubAccess, Producer, Route},
     api::{KeySource, Problem, Reason},
     devhub,
-    rules::{event::Event, retry::THROTTLED, stored::dead_letter::DeadLetter},
+    rules::{
+        event::{Event, Field},
+        retry::THROTTLED,
+        stored::dead_letter::DeadLetter,
+    },
 };
 
 /// Lines that have come in are sent together, up to this many.
@@ -81,7 +85,12 @@ impl Args {
         let route = match (&self.key_field, &self.key, &self.partition) {
             (Some(field), ..) => {
                 match event.key(Some(&KeySource { field: Some(field.clone()), ..KeySource::default() })) {
-                    key if key.is_empty() => return Err(Error::Usage(format!("line {number} has no {field}"))),
+                    key if key.is_empty() => {
+                        return Err(Error::Usage(match event.hides(Field::Key, field) {
+                            Some(why) => format!("line {number}: {why}"),
+                            None => format!("line {number} has no {field}"),
+                        }));
+                    }
                     key => Route::Key(key),
                 }
             }

@@ -6,8 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{pointer, properties::Properties};
+use super::{pointer, properties::Properties, tagged::Tagged};
 use crate::api::KeySource;
+
+const PARTITION_KEY: &str = "x-opt-partition-key";
+/// The system property in which a Kafka producer's key arrives.
+const KAFKA_KEY: &str = "x-opt-kafka-key";
 
 /// The place just after an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,23 +122,46 @@ impl Event {
         str::from_utf8(self.text().get(start as usize..end as usize)?).ok()
     }
 
+    /// Why the body, which begins as JSON, cannot be searched for the field. `None` if it has it, or plainly lacks it.
+    pub fn hides(&self, field: Field, pointer: &str) -> Option<String> {
+        if self.parsed.fields.is_some() || self.field(field, pointer).is_some() {
+            return None;
+        }
+        let damage = pointer::damage(self.text())?;
+        Some(format!("{pointer} cannot be read, as the body is not valid JSON: {damage}"))
+    }
+
     /// Events that have no key share the empty one, and so stay in order among themselves.
     pub fn key(&self, source: Option<&KeySource>) -> String {
-        let json = match source {
-            Some(KeySource { field: Some(pointer), .. }) => self.field(Field::Key, pointer),
-            Some(KeySource { property: Some(name), .. }) => self.properties.get(name),
-            Some(KeySource { system_property: Some(name), .. }) => self.system_properties.get(name),
-            _ => return self.partition_key.clone().unwrap_or_default(),
+        let json = match (source, &self.partition_key) {
+            (Some(KeySource { field: Some(pointer), .. }), _) => self.field(Field::Key, pointer),
+            (Some(KeySource { property: Some(name), .. }), _) => self.properties.get(name),
+            (Some(KeySource { system_property: Some(name), .. }), _) if name != PARTITION_KEY => {
+                self.system_properties.get(name)
+            }
+            (_, Some(key)) => return key.clone(),
+            (_, None) => self.system_properties.get(PARTITION_KEY).or_else(|| self.system_properties.get(KAFKA_KEY)),
         };
-        let is_integer = |json: &&str| json.len() <= 18 && json.bytes().all(|byte| byte.is_ascii_digit());
-        if let Some(integer) = json.filter(is_integer) {
-            return integer.to_owned();
-        }
-        match json.and_then(|json| serde_json::from_str(json).ok()) {
-            Some(Value::String(text)) => text,
-            None | Some(Value::Null) => String::new(),
-            Some(other) => other.to_string(),
-        }
+        json.map(key_text).unwrap_or_default()
+    }
+}
+
+/// The same for one value in any of the types that producers give it.
+fn key_text(json: &str) -> String {
+    if json.bytes().all(|byte| byte.is_ascii_digit()) {
+        return json.to_owned();
+    }
+    if let Some(tagged) = Tagged::parse(json) {
+        let integer = tagged.integer().map(|number| number.to_string());
+        let text = tagged.into_text().filter(|text| integer.is_none() || !text.contains(char::is_control));
+        return text.or(integer).unwrap_or_else(|| json.to_owned());
+    }
+    match serde_json::from_str(json) {
+        Ok(Value::String(text)) => text,
+        Ok(Value::Null) => String::new(),
+        Ok(Value::Number(number)) if let Some(float) = number.as_f64().filter(|_| number.is_f64()) => float.to_string(),
+        Ok(other) => other.to_string(),
+        Err(_) => json.to_owned(),
     }
 }
 
@@ -185,5 +212,34 @@ mod tests {
         assert_eq!(key(json!({"field": "/absent"})), "");
         assert_eq!(key(json!({"property": "p"})), "from-property");
         assert_eq!(key(json!({"systemProperty": "s"})), "from-system");
+    }
+
+    #[test]
+    fn a_key_is_the_same_in_every_type() {
+        let tagged = |kind, value| json!({"type": kind, "value": value});
+        let id = "00000000-0000-0000-0000-000000000001";
+        for (value, key) in [
+            (json!(7.0), "7"),
+            (json!(-7), "-7"),
+            (tagged("binary", "Nw=="), "7"),
+            (tagged("binary", "AAAABw=="), "7"),
+            (tagged("binary", "AAAAAAAAAAc="), "7"),
+            (tagged("binary", "YWJjZA=="), "abcd"),
+            (tagged("binary", "/w=="), r#"{"type":"binary","value":"/w=="}"#),
+            (tagged("uuid", id), id),
+        ] {
+            let event = Event { system_properties: Properties::from_iter([(KAFKA_KEY, value)]), ..Event::default() };
+            assert_eq!(event.key(None), key);
+        }
+    }
+
+    #[test]
+    fn only_a_damaged_body_hides_its_key() {
+        let hides = |body: &str| Event { body: body.into(), ..Event::default() }.hides(Field::Key, "/id");
+        for body in ["", "ping", "{}\0", "[1]", r#"{"a": NaN}"#, r#"{"id": 1, "cut"#] {
+            assert_eq!(hides(body), None, "{body}");
+        }
+        let why = "/id cannot be read, as the body is not valid JSON: expected value at line 1 column 7";
+        assert_eq!(hides(r#"{"a": oops, "id": 1}"#).unwrap(), why);
     }
 }

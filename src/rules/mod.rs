@@ -12,5 +12,6 @@ pub mod properties;
 pub mod retry;
 pub mod scaling;
 pub mod stored;
+pub mod tagged;
 pub mod triage;
 pub mod trial;

@@ -1,18 +1,49 @@
 //! Finding values in an event's body, which is done for every event and so builds no tree.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
+use regex::bytes::{Captures, Regex};
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
-/// The JSON text at a pointer. Numbers keep all their digits.
+/// The JSON text at a pointer. Numbers keep all their digits, and may be `NaN` or `Infinity`, as Python writes them.
 pub fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
+    let json = opened(body)?;
+    descend(json, pointer).or_else(|| {
+        let finite = with_finite_numbers(json);
+        let found = descend(&finite, pointer)?;
+        let start = found.as_ptr().addr() - finite.as_ptr().addr();
+        str::from_utf8(&json[start..start + found.len()]).ok()
+    })
+}
+
+/// What is wrong with a body that begins as JSON, in which [`find`] may therefore have missed a field.
+pub fn damage(body: &[u8]) -> Option<serde_json::Error> {
+    let finite = with_finite_numbers(opened(body)?);
+    IgnoredAny::deserialize(&mut serde_json::Deserializer::from_slice(&finite)).err()
+}
+
+/// The body from its first bracket on, if only white space comes before that.
+pub fn opened(body: &[u8]) -> Option<&[u8]> {
     let start = body.iter().position(|byte| matches!(byte, b'{' | b'['))?;
-    let blank = std::str::from_utf8(&body[..start]).ok()?.trim().is_empty();
-    let (mut json, mut found) = (blank.then(|| &body[start..])?, None);
+    str::from_utf8(&body[..start]).ok()?.trim().is_empty().then(|| &body[start..])
+}
+
+/// Each stand-in is as long as what it replaces, so every value keeps its place.
+fn with_finite_numbers(json: &[u8]) -> Cow<'_, [u8]> {
+    static STRING_OR_NUMBER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"?|NaN|Infinity"#).expect("the pattern is valid"));
+    STRING_OR_NUMBER.replace_all(json, |found: &Captures<'_>| match &found[0] {
+        string @ [b'"', ..] => string.to_vec(),
+        number => vec![b'1'; number.len()],
+    })
+}
+
+fn descend<'a>(json: &'a [u8], pointer: &str) -> Option<&'a str> {
+    let (mut json, mut found) = (json, None);
     for token in pointer.split('/').skip(1) {
         found = member(json, &unescaped(token));
         json = found?.as_bytes();
@@ -50,7 +81,7 @@ impl<'a, const N: usize> Visitor<'a> for SeekAll<'_, N> {
         while let Some((Name(name), json)) = fields.next_entry::<_, &RawValue>()? {
             for (wanted, found) in wanted.iter_mut().zip(&mut found) {
                 if let Some((_, rest)) = wanted.take_if(|(first, _)| *first == name) {
-                    *found = if rest.is_empty() { Some(json.get()) } else { find(json.get().as_bytes(), rest) };
+                    *found = if rest.is_empty() { Some(json.get()) } else { descend(json.get().as_bytes(), rest) };
                 }
             }
         }
@@ -117,5 +148,13 @@ mod tests {
             assert_eq!(found.as_ref(), whole.pointer(pointer), "{pointer}");
         }
         assert_eq!(find(br#"text {"a": 1}"#, "/a"), None);
+    }
+
+    #[test]
+    fn numbers_that_are_not_finite_hide_nothing() {
+        let body = br#"{"a": NaN, "b": [-Infinity, "\" NaN"], "NaN": "Infinity"}"#;
+        let found = ["/a", "/b/0", "/b/1", "/NaN"].map(|pointer| find(body, pointer).unwrap());
+        assert_eq!(found, ["NaN", "-Infinity", r#""\" NaN""#, r#""Infinity""#]);
+        assert!(find(body, "/c").is_none() && damage(body).is_none());
     }
 }

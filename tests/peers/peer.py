@@ -59,6 +59,21 @@ def odd():
     say()
 
 
+def as_kafka():
+    """Sends Python's JSON, NaN and all, with a key and a time in bytes, as a Kafka producer's arrive."""
+    with EventHubProducerClient.from_connection_string(connection, eventhub_name=hub, retry_total=0) as producer:
+        for n, time in enumerate(options["times"]):
+            body = json.dumps({"value": float("nan") if n % 2 else 1.5, "device": "a", "n": n})
+            producer.send_event(
+                AmqpAnnotatedMessage(
+                    data_body=body.encode(),
+                    application_properties={"at": {"TYPE": "BINARY", "VALUE": time.encode()}},
+                    annotations={"x-opt-kafka-key": {"TYPE": "BINARY", "VALUE": b"a"}},
+                )
+            )
+    say()
+
+
 class Key(dict):
     """A map that can be the key of a map."""
 
@@ -120,6 +135,6 @@ def plain(value):
 
 
 try:
-    {"send": send, "odd": odd, "receive": receive}[action]()
+    {"send": send, "odd": odd, "kafka": as_kafka, "receive": receive}[action]()
 except Exception as error:
     say(error=str(error))

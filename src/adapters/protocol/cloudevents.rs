@@ -38,10 +38,12 @@ pub struct CloudEvent<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     replayid: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    traceparent: Option<String>,
+    pub traceparent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tracestate: Option<String>,
-    // These two are Dapr's.
+    // These three are Dapr's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +121,7 @@ pub fn wrap<'a>(enveloped @ (envelope, event): Enveloped<'a>, dialect: &Dialect)
         replayid: envelope.replay_id(event),
         traceparent,
         tracestate,
+        traceid: None,
         topic: None,
         pubsubname: None,
         properties: event.properties.text(),

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use hyper::HeaderMap;
 use serde::Serialize;
 use serde_json::{
     Value,
@@ -10,8 +11,9 @@ use serde_json::{
 
 use super::{
     answer::{Answer, fields},
-    cloudevents,
+    cloudevents, dapr_metadata,
     format::{Enveloped, Format, array, open_object},
+    trace::Trace,
 };
 use crate::{
     api::{Dialect, Endpoint},
@@ -55,9 +57,16 @@ fn write_event(
         |fields: &BTreeMap<String, _>| ["specversion", "id", "source"].iter().all(|name| fields.contains_key(*name));
     if let Some(fields) = own.filter(is_cloud_event) {
         let mut fields: BTreeMap<_, _> = fields.into_iter().map(|(name, json)| (name, Cow::Borrowed(json))).collect();
-        for (name, value) in
-            [("topic", Some(topic)), ("pubsubname", Some(pubsubname)), ("replayid", envelope.replay_id(event))]
-        {
+        let trace = Trace::of(event).filter(|_| !fields.contains_key("traceparent"));
+        let (parent, state) = trace.as_ref().map_or((None, None), |it| (Some(&*it.parent), it.state.as_deref()));
+        for (name, value) in [
+            ("topic", Some(topic)),
+            ("pubsubname", Some(pubsubname)),
+            ("replayid", envelope.replay_id(event)),
+            ("traceid", parent),
+            ("traceparent", parent),
+            ("tracestate", state),
+        ] {
             if let Some(value) = value {
                 fields.entry(name.to_owned()).or_insert(Cow::Owned(to_raw_value(value)?));
             }
@@ -66,6 +75,7 @@ fn write_event(
     }
     let mut event = cloudevents::wrap(enveloped, dialect);
     (event.r#type, event.topic, event.pubsubname) = ("com.dapr.event.sent", Some(topic), Some(pubsubname));
+    event.traceid.clone_from(&event.traceparent);
     event.datacontenttype.get_or_insert("application/octet-stream");
     event.write(body)
 }
@@ -85,10 +95,7 @@ impl Format for Dapr {
             return write_event(body, first, dialect).map(|()| cloudevents::SINGLE);
         }
         let entry = |body: &mut Vec<u8>, (index, enveloped): (usize, &Enveloped<'_>)| {
-            let text = |(name, value): (String, Value)| {
-                (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-            };
-            let metadata = enveloped.1.properties.to_map().into_iter().map(text).collect();
+            let metadata = dapr_metadata::for_entry(enveloped.1);
             open_object(body, &Entry { entry_id: index.to_string(), metadata, content_type: cloudevents::SINGLE })?;
             body.extend(br#","event":"#);
             write_event(body, *enveloped, dialect).map(|()| body.push(b'}'))
@@ -106,6 +113,18 @@ impl Format for Dapr {
         array(body, events.iter().enumerate(), entry)?;
         body.push(b'}');
         Ok("application/json")
+    }
+
+    fn headers(&self, Endpoint { dialect, .. }: &Endpoint, events: &[Enveloped<'_>]) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        let Some(first) = events.first().copied() else { return headers };
+        if let Ok(name) = names(first, dialect).1.parse() {
+            headers.insert("pubsubname", name);
+        }
+        if !dialect.is_batched() {
+            dapr_metadata::add_headers(&mut headers, first.1, dialect.property_headers);
+        }
+        headers
     }
 
     fn reads_answers(&self) -> bool {

@@ -1,5 +1,6 @@
 //! What each protocol has to say for itself.
 
+use hyper::HeaderMap;
 use serde::Serialize;
 
 use super::answer::Answer;
@@ -19,6 +20,11 @@ pub trait Format {
         endpoint: &Endpoint,
         events: &[Enveloped<'_>],
     ) -> serde_json::Result<&'static str>;
+
+    /// Those beside the content type and the trace.
+    fn headers(&self, _: &Endpoint, _: &[Enveloped<'_>]) -> HeaderMap {
+        HeaderMap::new()
+    }
 
     /// Whether the body of a 2xx says what became of the events. Then no status code means that an event is bad.
     fn reads_answers(&self) -> bool;

@@ -6,18 +6,32 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::prelude::*;
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use super::{
     answer::{Answer, fields},
     format::{Enveloped, Format},
 };
-use crate::{api::Endpoint, rules::delivery::Outcome};
+use crate::{
+    api::Endpoint,
+    rules::{delivery::Outcome, properties::Properties, tagged::Tagged},
+};
 
 /// .NET's `DateTime`, with no zone.
 fn date(time: Timestamp) -> String {
     time.to_string().trim_end_matches('Z').to_owned()
+}
+
+/// As .NET writes them: times, UUIDs and bytes are strings.
+fn untagged(properties: &Properties) -> Map<String, Value> {
+    let plain = |value: Value| match Tagged::deserialize(&value).ok().filter(|_| value.is_object()) {
+        Some(Tagged::Timestamp(time)) => json!(time),
+        Some(Tagged::Binary(text) | Tagged::Uuid(text)) => text.into(),
+        Some(Tagged::Double(text)) => text.replace("inf", "Infinity").into(),
+        None => value,
+    };
+    properties.to_map().into_iter().map(|(name, value)| (name, plain(value))).collect()
 }
 
 fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
@@ -27,7 +41,16 @@ fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
         ("SequenceNumber", json!(event.sequence)),
         ("EnqueuedTimeUtc", json!(date(event.enqueued))),
     ];
-    let mut system = event.system_properties.to_map();
+    let mut system = untagged(&event.system_properties);
+    let annotations = [
+        ("x-opt-sequence-number", json!(event.sequence)),
+        ("x-opt-offset", json!(event.offset)),
+        ("x-opt-enqueued-time", json!(date(event.enqueued) + "+00:00")),
+        ("x-opt-partition-key", json!(event.partition_key)),
+    ];
+    system.extend(
+        annotations.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.to_owned(), value)),
+    );
     system.extend([&key, &offset, &sequence, &enqueued].map(|(name, value)| ((*name).to_owned(), value.clone())));
     system.extend(envelope.replay_id(event).map(|id| ("replayid".to_owned(), json!(id))));
     [
@@ -35,7 +58,7 @@ fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
         offset,
         sequence,
         enqueued,
-        ("Properties", event.properties.to_map().into()),
+        ("Properties", untagged(&event.properties).into()),
         ("SystemProperties", system.into()),
     ]
 }

@@ -3,6 +3,7 @@
 mod answer;
 mod cloudevents;
 mod dapr;
+mod dapr_metadata;
 mod format;
 mod functions;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod trace;
 
 pub use answer::Answer;
 use format::{Enveloped, Format};
+use hyper::HeaderMap;
 use serde_json::Value;
 use trace::Trace;
 
@@ -31,13 +33,14 @@ pub fn of(endpoint: &Endpoint) -> &'static dyn Format {
 pub struct Request {
     pub content_type: &'static str,
     pub body: Vec<u8>,
+    pub headers: HeaderMap,
     /// If all the events belong to one.
     pub trace: Option<Trace>,
 }
 
 impl Request {
     pub fn json(body: &Value) -> Self {
-        Self { content_type: "application/json", body: body.to_string().into(), trace: None }
+        Self { content_type: "application/json", body: body.to_string().into(), headers: HeaderMap::new(), trace: None }
     }
 }
 
@@ -48,7 +51,7 @@ pub fn request(endpoint: &Endpoint, Batch { events, envelopes }: Batch<'_>) -> R
     let content_type = of(endpoint).write(&mut body, endpoint, &enveloped).expect("JSON can be written to memory");
     let mut traces = events.iter().map(|event| Trace::of(event));
     let trace = traces.next().flatten().filter(|first| traces.all(|other| other.as_ref() == Some(first)));
-    Request { content_type, body, trace }
+    Request { content_type, body, headers: of(endpoint).headers(endpoint, &enveloped), trace }
 }
 
 /// Events that have waited are no longer in the processor's cache. These loads overlap, where a parser's would not.

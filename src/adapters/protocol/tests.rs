@@ -97,8 +97,11 @@ fn dapr_gets_a_published_cloud_event_as_it_is_and_anything_else_wrapped() {
     let wrapped = body(json!({"protocol": "Dapr"}), &[order()]);
     assert_eq!(json!([wrapped["topic"], wrapped["pubsubname"], wrapped["data"]]), json!(["orders", "in", {"n": 1}]));
     assert_eq!(body(json!({"protocol": "Dapr", "rawPayload": true}), &[order()])["data_base64"], "eyJuIjoxfQ==");
-    let entry =
-        json!({"entryId": "1", "event": wrapped, "metadata": {"Retry-Count": "2"}, "contentType": cloudevents::SINGLE});
+    let metadata = json!({
+        "Retry-Count": "2", "x-opt-sequence-number": "42", "x-opt-offset": "900", "x-opt-partition-key": "alice",
+        "x-opt-enqueued-time": "2026-01-02T03:04:05Z",
+    });
+    let entry = json!({"entryId": "1", "event": wrapped, "metadata": metadata, "contentType": cloudevents::SINGLE});
     assert_eq!(body(json!({"protocol": "Dapr", "batch": true}), &[order(), order()])["entries"][1], entry);
 }
 
@@ -214,4 +217,59 @@ fn a_function_that_returns_outputs_is_held_up() {
     assert_eq!(answered(200, r#"{"Outputs": {"res": null}, "Logs": [], "ReturnValue": null}"#), "Done");
     assert_eq!(answered(200, r#"{"outputs": {"queue": "x"}}"#), "Busy");
     assert_eq!(answered(400, ""), "Failed");
+}
+
+fn from_a_device() -> Event {
+    let time = json!({"type": "timestamp", "value": "2026-01-02T03:04:05.5Z"});
+    let system = [("iothub-connection-device-id", json!("pump")), ("iothub-enqueuedtime", time)];
+    let properties = [
+        ("a_b", json!({"type": "binary", "value": "aGk="})),
+        ("Content-Length", json!(1)),
+        ("Transfer-Encoding", json!("chunked")),
+        ("x-opt-offset", json!("forged")),
+        ("broken", json!("a\r\nx: y")),
+        ("long", json!("x".repeat(8000))),
+    ];
+    Event { system_properties: system.into_iter().collect(), properties: properties.into_iter().collect(), ..order() }
+}
+
+#[test]
+fn dapr_gets_its_headers_and_no_property_changes_the_request() {
+    let headers = |dialect| {
+        let headers = call(dialect, &[from_a_device()]).headers;
+        Value::from_iter(headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap())))
+    };
+    let mut expected = json!({
+        "pubsubname": "in", "x-opt-sequence-number": "42", "x-opt-offset": "900", "x-opt-partition-key": "alice",
+        "x-opt-enqueued-time": "2026-01-02T03:04:05Z", "iothub-connection-device-id": "pump",
+        "iothub-enqueuedtime": "2026-01-02T03:04:05Z",
+    });
+    assert_eq!(headers(json!({"protocol": "Dapr"})), expected);
+    expected["a-b"] = json!("hi");
+    assert_eq!(headers(json!({"protocol": "Dapr", "propertyHeaders": true})), expected);
+    assert_eq!(headers(json!({"batch": false})), json!({}));
+}
+
+#[test]
+fn functions_gets_times_and_bytes_as_strings_and_the_hubs_annotations() {
+    let sent = body(json!({"protocol": "AzureFunctions", "batch": false}), &[from_a_device()]);
+    let expected = json!({
+        "iothub-connection-device-id": "pump", "iothub-enqueuedtime": "2026-01-02T03:04:05.5Z",
+        "x-opt-sequence-number": 42, "x-opt-offset": "900", "x-opt-partition-key": "alice",
+        "x-opt-enqueued-time": "2026-01-02T03:04:05.678+00:00",
+        "SequenceNumber": 42, "Offset": "900", "PartitionKey": "alice", "EnqueuedTimeUtc": "2026-01-02T03:04:05.678",
+    });
+    assert_eq!(sent["Metadata"]["SystemProperties"], expected);
+    assert_eq!(sent["Metadata"]["Properties"]["a_b"], "aGk=");
+}
+
+#[test]
+fn a_trace_in_a_kafka_header_is_passed_on() {
+    use base64::prelude::*;
+    let header = [("traceparent", json!({"type": "binary", "value": BASE64_STANDARD.encode(PARENT)}))];
+    for text in ["{}", r#"{"specversion":"1.0","id":"a","source":"b"}"#] {
+        let event = Event { body: text.into(), properties: header.clone().into_iter().collect(), ..order() };
+        let sent = body(json!({"protocol": "Dapr"}), &[event]);
+        assert_eq!([&sent["traceparent"], &sent["traceid"]], [PARENT; 2]);
+    }
 }

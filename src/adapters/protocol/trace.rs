@@ -1,6 +1,6 @@
 //! The W3C trace context that a producer has given an event.
 
-use crate::rules::event::Event;
+use crate::rules::{event::Event, tagged::text};
 
 const MAX_STATE: usize = 512;
 
@@ -13,7 +13,6 @@ pub struct Trace {
 
 impl Trace {
     pub fn of(event: &Event) -> Option<Self> {
-        let text = |json: &str| serde_json::from_str::<String>(json).ok();
         // Microsoft's clients use the second name.
         let parent = ["traceparent", "Diagnostic-Id"]
             .into_iter()

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{Delivery, EventTime, Ordering, Problem, Reason},
     rules::{
-        event::{Event, Position},
+        event::{Event, Field, Position},
         event_time::{Fate, Orderer, Rule, Spill},
         memory::Share,
     },
@@ -223,7 +223,9 @@ impl Dispatcher {
         let has_keys = self.rules.ordering == Ordering::Key || self.orderer.as_ref().is_some_and(Orderer::by_key);
         let key_field = ledger.key.as_ref().filter(|_| has_keys).and_then(|key| key.field.as_deref());
         event.parse(key_field, self.orderer.as_ref().and_then(Orderer::field));
-        match (event.fault.take(), &mut self.orderer) {
+        // Delivered without its key, it could overtake the earlier events of that key.
+        let fault = event.fault.take().or_else(|| event.hides(Field::Key, key_field?));
+        match (fault, &mut self.orderer) {
             (Some(fault), orderer) => {
                 orderer.iter_mut().for_each(|orderer| orderer.pass_over(&event));
                 wanted.then(|| self.refuse(event, Cause::Malformed, fault));

@@ -2,14 +2,15 @@
 
 use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::DateTime, fmt::strtime, tz::TimeZone};
 use regex::Regex;
 
 use crate::{
-    api::{EventTime, TimeFormat, one_line},
+    api::{EventTime, TimeFormat, TimePattern, one_line},
     rules::{
         event::{Event, Field},
-        pointer::member,
+        pointer,
+        tagged::Tagged,
     },
 };
 
@@ -19,48 +20,98 @@ const NANOS: i128 = 1_000_000_000;
 
 /// The event's own time, or why it has none.
 pub fn application_time(rules: &EventTime, event: &Event) -> Result<Timestamp, String> {
-    let (place, json) = match (&rules.field, &rules.property) {
-        (Some(pointer), _) => (pointer, event.field(Field::Time, pointer)),
-        (None, Some(name)) => (name, event.properties.get(name).map(untagged)),
+    let (place, json, tagged) = match (&rules.field, &rules.property) {
+        (Some(pointer), _) => {
+            (pointer, event.field(Field::Time, pointer).ok_or_else(|| absence(event, pointer))?, None)
+        }
+        (None, Some(name)) => {
+            let json = event.properties.get(name).ok_or_else(|| format!("the event has no {name}"))?;
+            (name, json, Tagged::parse(json))
+        }
         (None, None) => return Ok(event.enqueued),
     };
-    let json = json.ok_or_else(|| format!("the event has no {place}"))?;
-    read_time(json, rules.format).map_err(|hint| format!("{place} is {}, {hint}", one_line(json)))
-}
-
-/// An AMQP timestamp's value, or else the property as it is.
-fn untagged(json: &str) -> &str {
-    let field = |name| member(json.as_bytes(), name);
-    field("value").filter(|_| json.starts_with('{') && field("type") == Some(r#""timestamp""#)).unwrap_or(json)
-}
-
-/// Reads a JSON string or number.
-pub fn read_time(json: &str, format: TimeFormat) -> Result<Timestamp, &'static str> {
-    let plain = json.strip_prefix('"').and_then(|json| json.strip_suffix('"')).filter(|text| !text.contains('\\'));
-    let string = plain.map(Cow::Borrowed).or_else(|| serde_json::from_str(json).ok().map(Cow::Owned));
-    let text = string.as_deref().unwrap_or(json).trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    // A date has its first hyphen here, and is much the commonest.
-    let is_date = text.as_bytes().get(4) == Some(&b'-') && text.as_bytes().get(7) == Some(&b'-');
-    match (!is_date).then(|| decimal(text)).flatten() {
-        Some((digits, exponent)) => epoch(digits, exponent, format),
-        None => text
-            .parse()
-            .ok()
-            .or_else(|| loosely(text))
-            .or_else(|| dot_net(text))
-            .ok_or("which is not an RFC 3339 time or a number"),
+    let reader = Reader {
+        format: rules.format,
+        pattern: rules.pattern.as_ref(),
+        zone: rules.time_zone.as_ref().map(|zone| &zone.rules),
+        arrival: event.enqueued,
+    };
+    let read = |json: &str| reader.read(json).map_err(|hint| format!("{place} is {}, {hint}", one_line(json)));
+    let Some(tagged) = tagged else { return read(json) };
+    match (tagged.integer(), tagged.into_text()) {
+        (None, Some(text)) => read(&serde_json::Value::from(text).to_string()),
+        (Some(_), Some(text)) if !text.contains(char::is_control) => read(&serde_json::Value::from(text).to_string()),
+        (Some(number), _) => read(&number.to_string()),
+        (None, None) => Err(format!("{place} is binary, and neither text nor an integer of 4 or 8 bytes")),
     }
 }
 
-/// With no zone, more than nine fractional digits, or a space before the zone.
-fn loosely(text: &str) -> Option<Timestamp> {
-    static FORM: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}(?::[0-9]{2})?)(?:([.,][0-9]{1,9})[0-9]*)? ?(?:[Zz]|UTC|([-+][0-9:]{2,5}))?$";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    let parts = FORM.captures(text)?;
-    let part = |index, otherwise| parts.get(index).map_or(otherwise, |found| found.as_str());
-    [part(1, ""), part(2, ""), part(3, "Z")].concat().parse().ok()
+fn absence(event: &Event, pointer: &str) -> String {
+    event.hides(Field::Time, pointer).unwrap_or_else(|| match pointer::opened(event.text()) {
+        Some(_) => format!("the event has no {pointer}"),
+        None => format!("the event has no {pointer}, as its body is no JSON object"),
+    })
+}
+
+/// Reads a JSON string or number. With no zone it is UTC.
+pub fn read_time(json: &str, format: TimeFormat) -> Result<Timestamp, &'static str> {
+    Reader { format, pattern: None, zone: None, arrival: Timestamp::UNIX_EPOCH }.read(json)
+}
+
+struct Reader<'a> {
+    format: TimeFormat,
+    pattern: Option<&'a TimePattern>,
+    zone: Option<&'a TimeZone>,
+    arrival: Timestamp,
+}
+
+impl Reader<'_> {
+    fn read(&self, json: &str) -> Result<Timestamp, &'static str> {
+        let plain = json.strip_prefix('"').and_then(|json| json.strip_suffix('"')).filter(|text| !text.contains('\\'));
+        let string = plain.map(Cow::Borrowed).or_else(|| serde_json::from_str(json).ok().map(Cow::Owned));
+        let text = string.as_deref().unwrap_or(json).trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        if let Some(time) = self.by_pattern(text) {
+            return Ok(time);
+        }
+        // A date has its first hyphen here, and is much the commonest.
+        let is_date = text.as_bytes().get(4) == Some(&b'-') && text.as_bytes().get(7) == Some(&b'-');
+        if let Some((digits, exponent)) = (!is_date).then(|| decimal(text)).flatten() {
+            return epoch(digits, exponent, self.format);
+        }
+        text.parse().ok().or_else(|| self.loosely(text)).or_else(|| dot_net(text)).ok_or(match self.pattern {
+            Some(_) => "which does not fit eventTime.pattern",
+            None => "which is not an RFC 3339 time or a number; set eventTime.pattern",
+        })
+    }
+
+    fn by_pattern(&self, text: &str) -> Option<Timestamp> {
+        // .NET, Java and browsers put a narrow space before AM and PM.
+        let fields = strtime::parse(self.pattern?.as_str(), text.replace(['\u{202f}', '\u{a0}'], " ")).ok()?;
+        if fields.offset().is_some() { fields.to_timestamp().ok() } else { self.in_zone(fields.to_datetime().ok()?) }
+    }
+
+    /// With no zone, more than nine fractional digits, or a space before the zone.
+    fn loosely(&self, text: &str) -> Option<Timestamp> {
+        static FORM: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}(?::[0-9]{2})?)(?:([.,][0-9]{1,9})[0-9]*)? ?([Zz]|UTC|[-+][0-9:]{2,5})?$";
+            Regex::new(pattern).expect("the pattern is valid")
+        });
+        let parts = FORM.captures(text)?;
+        let part = |index| parts.get(index).map_or("", |found| found.as_str());
+        match part(3) {
+            "" => self.in_zone([part(1), part(2)].concat().parse().ok()?),
+            zone => [part(1), part(2), if zone == "UTC" { "Z" } else { zone }].concat().parse().ok(),
+        }
+    }
+
+    /// Where the clocks go back an hour comes twice, and the one nearer to the arrival is meant.
+    fn in_zone(&self, local: DateTime) -> Option<Timestamp> {
+        let either = self.zone.unwrap_or(&TimeZone::UTC).to_ambiguous_timestamp(local);
+        [either.earlier(), either.later()]
+            .into_iter()
+            .flatten()
+            .min_by_key(|time| time.duration_since(self.arrival).abs())
+    }
 }
 
 /// `/Date(1700000000000+0100)/`. The milliseconds are UTC whatever follows them.
@@ -176,8 +227,61 @@ mod tests {
         assert_eq!(time(json!({"field": "/at"}), &event).unwrap_err(), "the event has no /at");
         assert_eq!(
             time(json!({"field": "/bad"}), &event).unwrap_err(),
-            r#"/bad is "03/04/26", which is not an RFC 3339 time or a number"#
+            r#"/bad is "03/04/26", which is not an RFC 3339 time or a number; set eventTime.pattern"#
         );
+    }
+
+    fn own_time(mut rules: Value, event: &Event) -> String {
+        rules["lateArrivalTolerance"] = json!("1s");
+        application_time(&serde_json::from_value(rules).unwrap(), event).map_or_else(|why| why, |time| time.to_string())
+    }
+
+    #[test]
+    fn a_pattern_reads_local_times() {
+        let (clock, american) = ("%m/%d/%Y %H:%M:%S", "%m/%d/%Y %I:%M:%S %p");
+        for (pattern, at, arrival, expected) in [
+            (clock, "02/20/2026 14:54:26", "2026-02-20T20:00Z", "2026-02-20T19:54:26Z"),
+            (american, "11/14/2025 1:48:53 AM", "2026-02-20T20:00Z", "2025-11-14T06:48:53Z"),
+            (american, "7/4/2025 12:00:00\u{202f}AM", "2026-02-20T20:00Z", "2025-07-04T04:00:00Z"),
+            (clock, "11/02/2025 01:30:00", "2025-11-02T05:31Z", "2025-11-02T05:30:00Z"),
+            (clock, "11/02/2025 01:30:00", "2025-11-02T06:31Z", "2025-11-02T06:30:00Z"),
+            ("%d.%m.%Y %H:%M %z", "20.02.2026 14:54 +0100", "2026-02-20T20:00Z", "2026-02-20T13:54:00Z"),
+            ("%Y%m%d%H%M%S", "20260220145426", "2026-02-20T20:00Z", "2026-02-20T19:54:26Z"),
+            (clock, "2026-02-20 14:54:26", "2026-02-20T20:00Z", "2026-02-20T19:54:26Z"),
+            (clock, "2026-02-20 14:54:26 UTC", "2026-02-20T20:00Z", "2026-02-20T14:54:26Z"),
+            (clock, "20/02/2026", "2026-02-20T20:00Z", r#"/at is "20/02/2026", which does not fit eventTime.pattern"#),
+        ] {
+            let body = json!({"at": at}).to_string().into();
+            let event = Event { body, enqueued: arrival.parse().unwrap(), ..Event::default() };
+            let rules = json!({"field": "/at", "pattern": pattern, "timeZone": "America/New_York"});
+            assert_eq!(own_time(rules, &event), expected);
+        }
+    }
+
+    #[test]
+    fn a_kafka_header_is_text_or_an_integer() {
+        use base64::prelude::*;
+        let time = |bytes: &[u8]| {
+            let properties = [("at", json!({"type": "binary", "value": BASE64_STANDARD.encode(bytes)}))];
+            own_time(
+                json!({"property": "at"}),
+                &Event { properties: properties.into_iter().collect(), ..Event::default() },
+            )
+        };
+        let (long, int) = (1_700_000_000_000_i64.to_be_bytes(), 1_700_000_000_i32.to_be_bytes());
+        for bytes in [&b"2023-11-14T22:13:20Z"[..], b"1700000000", &long, &int] {
+            assert_eq!(time(bytes), "2023-11-14T22:13:20Z", "{bytes:?}");
+        }
+        assert!(time(b"soon").starts_with(r#"at is "soon", which"#));
+        assert!(time(b"\xff").starts_with("at is binary"));
+    }
+
+    #[test]
+    fn a_body_that_cannot_be_searched_is_not_said_to_lack_the_time() {
+        let time = |body: &str| own_time(json!({"field": "/at"}), &Event { body: body.into(), ..Event::default() });
+        assert_eq!(time(r#"{"v": NaN, "at": 1700000000}"#), "2023-11-14T22:13:20Z");
+        assert!(time("{'at': 1700000000}").starts_with("/at cannot be read, as the body is not valid JSON"));
+        assert_eq!(time("at=1700000000"), "the event has no /at, as its body is no JSON object");
     }
 
     proptest! {

@@ -11,7 +11,7 @@ use crate::support::{
     local::{LOOPBACK, Rig},
     manifests::{self, blob_input, input},
     merged,
-    process::{attempt, penstock},
+    process::{attempt, peer, penstock},
     proxy::Proxy,
     store::Store,
     text, until,
@@ -168,4 +168,32 @@ fn blobs_and_a_hub_are_merged() {
         rig.handler.handled().iter().map(|event| text(&event["input"])).collect::<Vec<_>>(),
         ["orders", "files", "orders", "files", "orders"]
     );
+}
+
+#[test]
+fn local_times_in_kafka_headers_order_a_device_whose_bodies_have_nan() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap();
+    let [early, middle, late] = [30, 20, 10].map(|ago| now - Duration::from_secs(ago));
+    let in_india = |time: Timestamp| (time + Duration::from_mins(330)).strftime("%-m/%-d/%Y %-I:%M:%S %p").to_string();
+    let send = json!({"hub": "orders", "times": [in_india(late), early.to_string(), in_india(middle)]}).to_string();
+    assert_eq!(attempt(peer("peer.py").args(["kafka", &send]).env("HUB", hub.connection()), "").unwrap().trim(), "{}");
+    let broken = json!({"hub": "orders", "bodies": [r#"{"value": oops, "device": "a"}"#]}).to_string();
+    attempt(peer("peer.py").args(["send", &broken]).env("HUB", hub.connection()), "").unwrap();
+
+    let rig = Rig::new(&hub.connection());
+    let _run = rig.run(json!({
+        "inputs": [input("billing", json!({"key": {"field": "/device"}}))],
+        "eventTime": {
+            "property": "at", "pattern": "%m/%d/%Y %I:%M:%S %p", "timeZone": "Asia/Kolkata", "scope": "Key",
+            "lateArrivalTolerance": "1h", "maxHold": "1s",
+        },
+    }));
+    rig.store.passes(4);
+    // The second has the NaN. Only under its device's key is it out of order, and so given the first one's time.
+    let times: Vec<_> = rig.handler.handled().iter().map(|it| json!([it["time"], it["originaltime"]])).collect();
+    assert_eq!(times, [json!([late, null]), json!([late, early]), json!([late, middle])]);
+    let letter = &rig.store.dead_letters()[0];
+    assert_eq!(letter["cause"], "Malformed");
+    assert!(text(&letter["lastError"]["message"]).starts_with("/device cannot be read"), "{letter}");
 }

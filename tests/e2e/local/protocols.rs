@@ -121,3 +121,20 @@ fn the_example_handlers_take_events_and_refuse_poison() {
         assert_eq!(rig.store.dead_letters().len(), 1);
     }
 }
+
+#[test]
+fn a_dapr_subscriber_gets_daprs_headers() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);
+    let properties = json!({"site_id": "north", "Content-Length": "1"});
+    let send = json!({"hub": "orders", "key": "pump", "bodies": [order(0).to_string()], "properties": properties});
+    attempt(peer("peer.py").args(["send", &send.to_string()]).env("HUB", hub.connection()), "").unwrap();
+    let mut rig = Rig::new(&hub.connection());
+    let kind = &mut rig.package["spec"]["codePackages"][0]["serviceTypes"][0];
+    (kind["protocol"], kind["propertyHeaders"]) = (json!("Dapr"), json!(true));
+    let _run = rig.run(json!({}));
+    rig.store.passes(1);
+    let ledger = rig.handler.ledger();
+    let call = ledger.calls.iter().find(|call| call.body["data"] == order(0)).unwrap();
+    let headers = ["x-opt-sequence-number", "x-opt-partition-key", "site-id"].map(|name| call.header(name));
+    assert_eq!(headers, ["0", "pump", "north"]);
+}
