@@ -104,6 +104,9 @@ spec:
                       maximum: 65535.0
                       minimum: 0.0
                       type: integer
+                    propertyHeaders:
+                      description: "For `Dapr`: send application properties as headers too, as the component's `getAllMessageProperties` does."
+                      type: boolean
                     protocol:
                       default: CloudEvents
                       description: "`CloudEvents`; `AzureFunctions` for a custom handler; or `Dapr` for a pub/sub subscriber."

@@ -719,6 +719,9 @@ spec:
                             x-kubernetes-validations:
                             - message: the worker's metrics are on that port; choose another
                               rule: self != 19464
+                          propertyHeaders:
+                            description: "For `Dapr`: send application properties as headers too, as the component's `getAllMessageProperties` does."
+                            type: boolean
                           protocol:
                             default: CloudEvents
                             description: "`CloudEvents`; `AzureFunctions` for a custom handler; or `Dapr` for a pub/sub subscriber."

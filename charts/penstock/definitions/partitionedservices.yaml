@@ -388,6 +388,12 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
+                  pattern:
+                    description: "How times that are neither RFC 3339 nor numbers are written, as for strftime: `%m/%d/%Y %I:%M:%S %p`."
+                    maxLength: 128
+                    nullable: true
+                    pattern: "%"
+                    type: string
                   property:
                     description: The application property that holds the time.
                     nullable: true
@@ -399,6 +405,11 @@ spec:
                     - Partition
                     - Key
                     - Merged
+                    type: string
+                  timeZone:
+                    description: The zone of times that name none, such as `Europe/Berlin`. By default it is UTC.
+                    maxLength: 64
+                    nullable: true
                     type: string
                 required:
                 - lateArrivalTolerance
