@@ -5,6 +5,7 @@ use futures::{StreamExt, stream};
 use super::{
     error::Error,
     letters::{self, Letters},
+    patient_store::PatientStore,
     peek::Peek,
     piece,
     read::{Target, replayed},
@@ -36,7 +37,8 @@ pub async fn apply(caches: &Caches, target: &Target<'_>, command: &Command) -> R
         answer.results = letters::with_absent(&spec.letters, &reported);
         return Ok(Step::Answer(answer.into()));
     }
-    let store = &*target.credentials.store(target.checkpoints).await?;
+    let store = target.credentials.store(target.checkpoints).await?;
+    let store = &PatientStore(&*store);
     let letters = Letters { store: DeadLetterStore::new(store, &known.source), input: target.input, spec };
     match spec.action {
         Action::List => answer = letters.list().await?,

@@ -21,6 +21,7 @@ use crate::{
 mod apply;
 mod error;
 mod letters;
+mod patient_store;
 mod peek;
 mod piece;
 mod read;
