@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{pointer, properties::Properties, tagged::Tagged};
+use super::{
+    pointer,
+    properties::Properties,
+    tagged::{Plain, Tagged},
+};
 use crate::api::KeySource;
 
 const PARTITION_KEY: &str = "x-opt-partition-key";
@@ -152,9 +156,11 @@ fn key_text(json: &str) -> String {
         return json.to_owned();
     }
     if let Some(tagged) = Tagged::parse(json) {
-        let integer = tagged.integer().map(|number| number.to_string());
-        let text = tagged.into_text().filter(|text| integer.is_none() || !text.contains(char::is_control));
-        return text.or(integer).unwrap_or_else(|| json.to_owned());
+        return match tagged.into_plain() {
+            Some(Plain::Text(text)) => text,
+            Some(Plain::Integer(number)) => number.to_string(),
+            None => json.to_owned(),
+        };
     }
     match serde_json::from_str(json) {
         Ok(Value::String(text)) => text,

@@ -1,7 +1,9 @@
 //! An event's properties. Most only pass through on their way to the handler, so they are kept as JSON text.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 /// A JSON object, or nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +17,11 @@ impl Properties {
     /// The value as JSON text.
     pub fn get(&self, name: &str) -> Option<&str> {
         super::pointer::member(self.text()?.as_bytes(), name)
+    }
+
+    /// Each value as JSON text.
+    pub fn members(&self) -> BTreeMap<String, &RawValue> {
+        serde_json::from_str(&self.0).unwrap_or_default()
     }
 
     pub fn to_map(&self) -> Map<String, Value> {

@@ -34,12 +34,21 @@ impl Tagged {
         }
     }
 
-    /// As Kafka's serializers write a long or an int.
-    pub fn integer(&self) -> Option<i64> {
-        let bytes = self.bytes()?;
-        let int = || bytes[..].try_into().ok().map(i32::from_be_bytes).map(i64::from);
-        bytes[..].try_into().ok().map(i64::from_be_bytes).or_else(int)
+    /// Kafka's serializers write text as UTF-8, and a long or an int as its bytes. Four or eight bytes can be either,
+    /// and are a number unless they are printable.
+    pub fn into_plain(self) -> Option<Plain> {
+        let integer = self.bytes().and_then(|bytes| {
+            let int = || bytes[..].try_into().ok().map(i32::from_be_bytes).map(i64::from);
+            bytes[..].try_into().ok().map(i64::from_be_bytes).or_else(int)
+        });
+        let text = self.into_text().filter(|text| integer.is_none() || !text.contains(char::is_control));
+        text.map(Plain::Text).or(integer.map(Plain::Integer))
     }
+}
+
+pub enum Plain {
+    Text(String),
+    Integer(i64),
 }
 
 /// The text of a property, in whichever type it was sent.

@@ -48,8 +48,8 @@ fn entries(event: &Event, with_properties: bool) -> impl Iterator<Item = (String
     ];
     let system = SYSTEM.map(|name| (name, event.system_properties.get(name).map(text)));
     let facts = position.into_iter().chain(system).filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let properties = with_properties.then(|| event.properties.to_map()).into_iter().flatten();
-    facts.chain(properties.map(|(name, value)| (name, text(&value.to_string()))))
+    let properties = with_properties.then(|| event.properties.members()).into_iter().flatten();
+    facts.chain(properties.map(|(name, value)| (name, text(value.get()))))
 }
 
 fn text(json: &str) -> String {

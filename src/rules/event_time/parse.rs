@@ -10,7 +10,7 @@ use crate::{
     rules::{
         event::{Event, Field},
         pointer,
-        tagged::Tagged,
+        tagged::{Plain, Tagged},
     },
 };
 
@@ -38,11 +38,10 @@ pub fn application_time(rules: &EventTime, event: &Event) -> Result<Timestamp, S
     };
     let read = |json: &str| reader.read(json).map_err(|hint| format!("{place} is {}, {hint}", one_line(json)));
     let Some(tagged) = tagged else { return read(json) };
-    match (tagged.integer(), tagged.into_text()) {
-        (None, Some(text)) => read(&serde_json::Value::from(text).to_string()),
-        (Some(_), Some(text)) if !text.contains(char::is_control) => read(&serde_json::Value::from(text).to_string()),
-        (Some(number), _) => read(&number.to_string()),
-        (None, None) => Err(format!("{place} is binary, and neither text nor an integer of 4 or 8 bytes")),
+    match tagged.into_plain() {
+        Some(Plain::Text(text)) => read(&serde_json::Value::from(text).to_string()),
+        Some(Plain::Integer(number)) => read(&number.to_string()),
+        None => Err(format!("{place} is binary, and neither text nor an integer of 4 or 8 bytes")),
     }
 }
 
