@@ -10,9 +10,12 @@ use crate::{
     rules::stored::Source,
     worker::{
         input::{BlobsInput, HubInput},
-        ports::{Connector, Input, Store},
+        ports::{Background, Connector, Input, Store},
     },
 };
+
+const BACKGROUND: Background =
+    Background { spawn: |task| drop(tokio::spawn(task)), spawn_thread: |work| drop(tokio::task::spawn_blocking(work)) };
 
 #[async_trait]
 impl Connector for Credentials {
@@ -28,7 +31,7 @@ impl Connector for Credentials {
         if let Some(blobs) = &spec.blobs {
             let container = self.container(&blobs.account, &blobs.container).await?;
             let source = Source::container(&container.host, &blobs.container, &blobs.consumer_group);
-            return Ok(Box::new(BlobsInput::new(Box::new(container), blobs, source)));
+            return Ok(Box::new(BlobsInput::new(Arc::new(container), blobs, &spec.decode, source, BACKGROUND)));
         }
         Err(Reason::InvalidSpec.because("write eventHub or blobs"))
     }

@@ -27,14 +27,18 @@ pub struct CommandSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[-A-Za-z0-9_]+$"))]
     pub hub_partition: Option<String>,
-    /// For `Show`, `Export`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`.
+    /// For `Show`, `Export`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`,
+    /// and then `-record` for a record of an event.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 200), inner(length(max = 40), pattern(r"^[0-9]+-[0-9]+$")))]
+    #[schemars(length(max = 200), inner(length(max = 48), pattern(r"^[0-9]+-[0-9]+(-[0-9]+)?$")))]
     pub letters: Vec<String>,
     /// For `Skip`: the event that must be the failing head of the hub partition. For `Rewind`: the next event to read.
     /// For `Peek`: the event to show, by default the one that is next for the handler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence_number: Option<i64>,
+    /// For `Skip` and `Peek`: which record of that event, from 1, where `decode` splits a hub's events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<u32>,
     /// For `Skip`: the workers dead-letter that event and each one after it that fails, until one succeeds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub until_success: bool,
@@ -121,6 +125,9 @@ pub struct CommandStatus {
     /// For `Peek`: the event that is shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence_number: Option<i64>,
+    /// Which record of that event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<u32>,
     /// For `Show` and `Peek`: a piece of the answer. For `Export`: as many of the letters as fit, one to a line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub content: String,
@@ -157,6 +164,8 @@ pub struct Move {
 pub struct FailingHead {
     pub hub_partition: String,
     pub sequence_number: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<u32>,
     pub last_error: String,
 }
 

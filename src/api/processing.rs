@@ -7,7 +7,7 @@ use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{EventHub, SecretRef, Span, StorageAccount, access::one_credential, all_defaults, bytes, millis, number};
+use super::{Decode, is_default, EventHub, SecretRef, Span, StorageAccount, access::one_credential, all_defaults, bytes, millis, number};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,6 +29,9 @@ pub struct Input {
     /// An event's key under `ordering: Key` and `scope: Key`. By default it is the partition key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<KeySource>,
+    /// How bodies or blobs are unpacked and split into events.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub decode: Decode,
     /// The hub to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_hub: Option<EventHub>,
@@ -44,6 +47,11 @@ impl Input {
         hub.or_else(|| self.blobs.as_ref().map(|blobs| (&*blobs.container, &*blobs.consumer_group)))
     }
 
+    /// The fingerprint of `decode`, where that numbers the records of a hub's events.
+    pub fn record_numbering(&self) -> Option<String> {
+        (self.event_hub.is_some() && self.decode.makes_records()).then(|| self.decode.fingerprint())
+    }
+
     pub fn secret(&self) -> Option<&SecretRef> {
         match &self.event_hub {
             Some(hub) => hub.connection_secret_ref.as_ref(),
@@ -56,7 +64,7 @@ impl Input {
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = one_credential("accountUrl"))]
 pub struct BlobInput {
-    /// A container of JSON-lines or JSON-array blobs, each written once. They are read in order of last modification.
+    /// The container. Its blobs are read in order of last modification, and append blobs as they grow.
     #[schemars(length(max = 63))]
     #[x_kube(validation = container_name())]
     pub container: String,

@@ -75,7 +75,7 @@ impl CommandClient {
     pub async fn ask_in_pieces(&self, mut spec: CommandSpec) -> Result<CommandStatus, Error> {
         let mut whole = self.ask(spec.clone()).await?;
         while let Some(next) = whole.next.take() {
-            (spec.from, spec.sequence_number) = (Some(next), whole.sequence_number);
+            (spec.from, spec.sequence_number, spec.record) = (Some(next), whole.sequence_number, whole.record);
             let piece = self.ask(spec.clone()).await?;
             (whole.content, whole.next) = (whole.content + &piece.content, piece.next);
         }

@@ -3,7 +3,7 @@
 use super::{Error, command_client::CommandClient, connect::Cluster, terminal::say};
 use crate::{
     api::{Action, CommandSpec, HubPartition},
-    rules::placement,
+    rules::{event::label, placement},
 };
 
 #[derive(clap::Args)]
@@ -18,6 +18,9 @@ pub struct Args {
     /// The event's sequence number; by default the failing event, or else the first after the checkpoint
     #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i64).range(0..))]
     sequence: Option<i64>,
+    /// Which record of the event, from 1, where decode splits events; by default the failing one, or else the first
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
+    record: Option<u32>,
     /// Look through this consumer group, which nobody may be reading; by default the service's own, then $Default
     #[arg(long, value_name = "NAME")]
     consumer_group: Option<String>,
@@ -34,12 +37,13 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
         input: place.input.clone(),
         hub_partition: Some(place.id.clone()),
         sequence_number: args.sequence,
+        record: args.record,
         consumer_group: args.consumer_group,
         pause: args.pause,
         ..CommandSpec::default()
     };
     let answer = commands.ask_in_pieces(spec).await?;
-    eprintln!("event {} of {place}", answer.sequence_number.unwrap_or_default());
+    eprintln!("event {} of {place}", label(answer.sequence_number.unwrap_or_default(), answer.record));
     say(answer.content)
 }
 

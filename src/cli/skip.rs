@@ -6,7 +6,7 @@ use super::{
     connect::Cluster,
     terminal::{Consent, say},
 };
-use crate::api::{Action, CommandSpec, FailingHead};
+use crate::{api::{Action, CommandSpec, FailingHead}, rules::event::label};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub struct Args {
 fn describe((input, head): &(String, FailingHead)) -> String {
     format!(
         "event {} of input {input}, hub partition {} ({})",
-        head.sequence_number, head.hub_partition, head.last_error
+        label(head.sequence_number, head.record), head.hub_partition, head.last_error
     )
 }
 
@@ -64,6 +64,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
             input: input.clone(),
             hub_partition,
             sequence_number,
+            record: head.record,
             until_success: args.until_success,
             ..CommandSpec::default()
         })

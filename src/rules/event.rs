@@ -17,6 +17,33 @@ const PARTITION_KEY: &str = "x-opt-partition-key";
 /// The system property in which a Kafka producer's key arrives.
 const KAFKA_KEY: &str = "x-opt-kafka-key";
 
+/// Of one event of a hub.
+pub const MOST_RECORDS: u32 = 1_000_000;
+/// The `record` of an event that could have been split, and was not.
+pub const WHOLE: u32 = 0;
+/// Where a hub's events are split, each takes up this many numbers.
+const NUMBERS_PER_EVENT: i64 = 1 << 20;
+
+/// What orders an event or a record within its partition, and names it in a checkpoint's notes.
+pub fn number(sequence: i64, record: Option<u32>) -> i64 {
+    record.map_or(sequence, |record| sequence.saturating_mul(NUMBERS_PER_EVENT).saturating_add(record.into()))
+}
+
+/// The highest [`number`] that a record of that event can have.
+pub fn last_number(sequence: i64) -> i64 {
+    number(sequence, Some(NUMBERS_PER_EVENT as u32 - 1))
+}
+
+/// The sequence number and record of a record's [`number`].
+pub fn split_number(number: i64) -> (i64, u32) {
+    (number.div_euclid(NUMBERS_PER_EVENT), number.rem_euclid(NUMBERS_PER_EVENT) as u32)
+}
+
+/// As people are told of it, after the word "event".
+pub fn label(sequence: i64, record: Option<u32>) -> String {
+    record.filter(|it| *it != WHOLE).map_or(sequence.to_string(), |record| format!("{sequence} (record {record})"))
+}
+
 /// The place just after an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
@@ -59,6 +86,8 @@ pub struct Event {
     pub partition: usize,
     pub sequence: i64,
     pub offset: String,
+    /// Which record of the hub's event it is, from 1. In a partition either all events have one or none has.
+    pub record: Option<u32>,
     /// What names it, in an input whose sequence numbers can change.
     pub id: Option<String>,
     pub enqueued: Timestamp,
@@ -95,6 +124,15 @@ pub enum Field {
 impl Event {
     pub fn position(&self) -> Position {
         Position { sequence: self.sequence, offset: self.offset.clone(), enqueued: Some(self.enqueued) }
+    }
+
+    pub fn number(&self) -> i64 {
+        number(self.sequence, self.record)
+    }
+
+    /// Its `record`, if it is only a part of the hub's event.
+    pub fn part(&self) -> Option<u32> {
+        self.record.filter(|record| *record != WHOLE)
     }
 
     /// The body without the byte-order mark that .NET producers often write.

@@ -1,6 +1,7 @@
 //! What Penstock decides. Nothing here does I/O or reads a clock: time is an argument.
 
 pub mod circuit;
+pub mod decode;
 pub mod delivery;
 pub mod event;
 pub mod event_time;

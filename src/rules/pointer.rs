@@ -51,7 +51,7 @@ fn descend<'a>(json: &'a [u8], pointer: &str) -> Option<&'a str> {
     found
 }
 
-fn unescaped(token: &str) -> Cow<'_, str> {
+pub fn unescaped(token: &str) -> Cow<'_, str> {
     if token.contains('~') { token.replace("~1", "/").replace("~0", "~").into() } else { token.into() }
 }
 

@@ -14,16 +14,17 @@ use super::{
     context::{ReaderContext, is_superseded},
     job::GrantedPartition,
     memory::{Account, Charge},
-    ports::{Input, Interruption, Learned, Outlet, Reading},
+    ports::{Input, Interruption, Learned, Outlet, Reading, room_for},
     status::Intake,
     storage::checkpoint::CheckpointWriter,
     task,
     task::Task,
 };
 use crate::{
-    api::{Problem, Reason},
+    api::{Decode, Problem, Reason, is_default},
     rules::{
-        delivery::Resume,
+        decode::events_of,
+        delivery::{Progress, Resume},
         event::Event,
         retry::{Backoff, Retries},
         stored::Source,
@@ -37,6 +38,7 @@ const NEEDS_THE_STORE: &str = "no events are read until the checkpoint shows tha
 
 pub enum Item {
     Event(Box<Event>, Charge),
+    Progress(Progress),
     /// Every event that arrived before the time has a sequence number up to this one.
     Tail(i64, Timestamp),
 }
@@ -62,15 +64,18 @@ pub fn start(
     let GrantedPartition { grant, input: spec, .. } = &context.job.partitions[partition];
     let (sender, items) = mpsc::channel(BUFFER_EVENTS);
     let account = context.memory.open_account();
+    // A blob input decodes for itself.
+    let decodes = spec.event_hub.is_some() && !is_default(&spec.decode);
     let due = watch::Sender::new(None);
     let reading = Reading {
         id: grant.hub_partition.id.clone(),
         epoch: grant.epoch,
         start_at: spec.start_at,
         position: resume.position.clone(),
-        noted_through: resume.notes.last_read.clone(),
+        notes: resume.notes.clone(),
         max_buffered_bytes: context.job.delivery.max_buffered_bytes,
-        account: account.clone(),
+        // Records could never be charged to an account that the events behind them have filled.
+        account: if decodes { context.memory.open_account() } else { account.clone() },
         learned: Learned { hub_seen: writer.hub_seen(), ..Learned::default() },
         due: due.subscribe(),
         partitions_in_service: context.job.partitions_in_service,
@@ -83,6 +88,7 @@ pub fn start(
         source: source.clone(),
         writer,
         sender,
+        decoding: decodes.then(|| Arc::new((spec.decode.clone(), account.clone()))),
         retries: Retries::new(Backoff::USUAL),
     };
     let task = task::spawn(&*context.ports.machine, feed.run(input, reading).in_current_span());
@@ -95,6 +101,8 @@ struct Feed {
     source: Source,
     writer: CheckpointWriter,
     sender: mpsc::Sender<Item>,
+    /// With the account of the records.
+    decoding: Option<Arc<(Decode, Arc<Account>)>>,
     retries: Retries,
 }
 
@@ -124,6 +132,19 @@ impl Feed {
                 () = pipeline.closed() => return Ok(()),
                 input = self.reconnect(problem) => input?,
             };
+        }
+    }
+
+    /// `charge` is the whole event's, which is kept until its last record has gone.
+    async fn send_decoded(&mut self, mut event: Box<Event>, charge: Charge, decode: &Decode, account: &Arc<Account>) {
+        let body = std::mem::take(&mut event.body);
+        let _charge = decode.makes_records().then_some(charge);
+        for record in events_of(&event, &body, decode) {
+            let room = room_for(&record, account, self).await;
+            let _ = self.sender.send(Item::Event(Box::new(record), room)).await;
+        }
+        if decode.makes_records() {
+            self.send_progress(Progress::Passed(event.position())).await;
         }
     }
 
@@ -157,7 +178,14 @@ impl Feed {
 impl Outlet for Feed {
     async fn send_event(&mut self, mut event: Box<Event>, charge: Charge) {
         event.partition = self.partition;
-        let _ = self.sender.send(Item::Event(event, charge)).await;
+        match self.decoding.clone().as_deref() {
+            Some((decode, account)) => Box::pin(self.send_decoded(event, charge, decode, account)).await,
+            None => _ = self.sender.send(Item::Event(event, charge)).await,
+        }
+    }
+
+    async fn send_progress(&mut self, progress: Progress) {
+        let _ = self.sender.send(Item::Progress(progress)).await;
     }
 
     async fn send_tail(&mut self, sequence: i64, as_of: Timestamp) {

@@ -13,7 +13,7 @@ use azure_core_legacy::{
     request_options::{IfMatchCondition, Metadata},
 };
 use azure_storage::{CloudLocation, StorageCredentials};
-use azure_storage_blobs::prelude::{self as sdk, ClientBuilder};
+use azure_storage_blobs::{blob::BlobType, prelude::{self as sdk, ClientBuilder}};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{StorageAccess, causes, connection_string::StorageCredential};
@@ -24,7 +24,7 @@ use crate::{
         stored,
         stored::{Blob, Head},
     },
-    worker::ports::{ContainerClient, Listing, Page, Precondition, Store},
+    worker::ports::{Chunk, ContainerClient, Listing, Page, Precondition, Store},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -58,6 +58,7 @@ enum Refusal {
     NoBlob,
     NoContainer,
     Changed,
+    Archived,
     Other(Problem),
 }
 
@@ -113,6 +114,8 @@ impl Container {
                     (412, "ConditionNotMet" | "") | (409, "BlobAlreadyExists" | "ContainerAlreadyExists") => {
                         Refusal::Changed
                     }
+                    (416, _) => Refusal::Changed,
+                    (409, "BlobArchived" | "BlobBeingRehydrated") => Refusal::Archived,
                     (401 | 403, _) => unauthorized(format!("HTTP {status} {code}").trim()),
                     _ => Refusal::Other(self.unreachable(format!("HTTP {status} {code}").trim())),
                 }
@@ -132,6 +135,8 @@ impl Container {
         match refusal {
             Refusal::Other(problem) => problem,
             Refusal::NoBlob | Refusal::NoContainer => self.unreachable("HTTP 404"),
+            Refusal::Archived => Reason::StoreUnreachable
+                .because(format!("a blob of {} is archived; set its tier to Hot or Cool", self.label)),
             Refusal::Changed => {
                 Reason::StoreUnreachable.because(format!("a blob of {} keeps changing; try again", self.label))
             }
@@ -262,6 +267,8 @@ impl ContainerClient for Container {
             version: blob.properties.etag.to_string(),
             modified: blob.properties.last_modified.unix_timestamp(),
             size: blob.properties.content_length,
+            appended_since: (blob.properties.blob_type == BlobType::AppendBlob)
+                .then(|| blob.properties.creation_time.unix_timestamp()),
         };
         let next = page.next_marker.map(|marker| marker.as_str().to_owned());
         Ok(Listing {
@@ -271,21 +278,27 @@ impl ContainerClient for Container {
         })
     }
 
-    async fn chunk(&self, blob: &Listed, start: u64) -> Result<Option<Vec<u8>>, Problem> {
+    async fn chunk(&self, blob: &Listed, start: u64) -> Result<Chunk, Problem> {
         // A listing gives the ETag without its quotes.
         let unchanged = IfMatchCondition::Match(format!("\"{}\"", blob.version.trim_matches('"')));
         let (size, get) = (CHUNK.min(blob.size - start), self.client.blob_client(&blob.name).get());
-        let mut chunks = get.range(start..start + CHUNK).chunk_size(CHUNK).if_match(unchanged).into_stream();
+        let (get, grows) = (get.range(start..start + CHUNK).chunk_size(CHUNK), blob.appended_since.is_some());
+        let mut chunks = if grows { get } else { get.if_match(unchanged) }.into_stream();
         let download = async {
             match chunks.try_next().await? {
-                Some(chunk) => Ok(chunk.data.collect().await?.to_vec()),
+                Some(chunk) => Ok(Vec::from(chunk.data.collect().await?)),
                 None => Ok(Vec::new()),
             }
         };
         match self.call(size, download).await {
-            Ok(bytes) if bytes.len() as u64 == size => Ok(Some(bytes)),
+            Ok(mut bytes) if bytes.len() as u64 >= size => {
+                bytes.truncate(size as usize);
+                Ok(Chunk::Bytes(bytes))
+            }
+            Ok(_) if grows => Ok(Chunk::Changed),
             Ok(_) => Err(self.unreachable("a download was cut short")),
-            Err(Refusal::Changed | Refusal::NoBlob) => Ok(None),
+            Err(Refusal::Changed | Refusal::NoBlob) => Ok(Chunk::Changed),
+            Err(Refusal::Archived) => Ok(Chunk::Archived),
             Err(refusal) => Err(self.problem(refusal)),
         }
     }

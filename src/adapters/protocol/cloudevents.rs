@@ -31,6 +31,8 @@ pub struct CloudEvent<'a> {
     input: &'a str,
     partitionid: &'a str,
     sequencenumber: Text<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record: Option<u32>,
     offset: &'a str,
     enqueuedtime: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,7 +99,10 @@ impl fmt::Display for Id<'_> {
         match &event.id {
             Some(id) => f.write_str(id),
             // A hub that is made again starts its sequence numbers afresh; the time tells its events apart.
-            None => write!(f, "{}-{}-{}", envelope.place.id, event.sequence, event.enqueued.as_millisecond()),
+            None => {
+                write!(f, "{}-{}-{}", envelope.place.id, event.sequence, event.enqueued.as_millisecond())?;
+                event.part().map_or(Ok(()), |record| write!(f, "-{record}"))
+            }
         }
     }
 }
@@ -115,6 +120,7 @@ pub fn wrap<'a>(enveloped @ (envelope, event): Enveloped<'a>, dialect: &Dialect)
         input: &envelope.place.input,
         partitionid: &envelope.place.id,
         sequencenumber: Text(event.sequence),
+        record: event.part(),
         offset: &event.offset,
         enqueuedtime: event.enqueued,
         partitionkey: event.partition_key.as_deref().filter(|key| !key.is_empty()),

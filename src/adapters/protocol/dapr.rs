@@ -102,7 +102,7 @@ impl Format for Dapr {
         };
         let (topic, pubsubname) = names(first, dialect);
         let bulk = Bulk {
-            id: format!("{}-{}-{}", first.0.place.id, first.1.sequence, events.len()),
+            id: format!("{}-{}-{}", first.0.place.id, first.1.number(), events.len()),
             r#type: "com.dapr.event.sent.bulk",
             topic,
             pubsubname,

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::api::{Action, CommandSpec};
+use crate::{api::{Action, CommandSpec}, rules::stored::dead_letter::plain_letter};
 
 /// The most that one Command can name.
 const PER_COMMAND: usize = 200;
@@ -18,10 +18,8 @@ impl FromStr for Id {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_letter =
-            |letter: &str| letter.split_once('-').is_some_and(|(a, b)| a.parse::<u64>().and(b.parse::<u64>()).is_ok());
         match text.trim().split('/').collect::<Vec<_>>()[..] {
-            [input, partition, letter] if is_letter(letter) => {
+            [input, partition, letter] if plain_letter(letter).is_some() => {
                 Ok(Self { input: input.into(), partition: partition.into(), letter: letter.into() })
             }
             _ => Err("write an id as `penstock dead-letters list` prints it, such as orders/3/42-1767323045678"),

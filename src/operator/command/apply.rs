@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::{
     error::Error,
+    heads::heads,
     letters::{self, Letters},
     patient_store::PatientStore,
     peek::Peek,
@@ -12,11 +13,11 @@ use super::{
     rewind, skip,
 };
 use crate::{
-    api::{Action, Command, CommandStatus, FailingHead, InputStatus, Problem},
+    api::{Action, Command, CommandStatus},
     operator::shared::caches::Caches,
     worker::{
-        ports::{Connector, Store},
-        storage::{checkpoint, dead_letter::DeadLetterStore},
+        ports::Connector,
+        storage::dead_letter::DeadLetterStore,
     },
 };
 
@@ -50,7 +51,7 @@ pub async fn apply(caches: &Caches, target: &Target<'_>, command: &Command) -> R
             let letter = spec.letters.first().ok_or(Error::Incomplete("letters"))?;
             answer = piece::of(&letters.store.text(partition?, letter).await?, spec.from.as_deref());
         }
-        Action::Heads => answer.heads = heads(store, known, partition.ok()).await?,
+        Action::Heads => answer.heads = heads(target, store, partition.ok()).await?,
         Action::Peek if spec.pause && partition.is_ok() && status.epoch.is_none() => return Ok(Step::Wait),
         Action::Peek => {
             let package = caches.package_of(target.service).ok_or(Error::NoHandler)?;
@@ -62,8 +63,8 @@ pub async fn apply(caches: &Caches, target: &Target<'_>, command: &Command) -> R
             let (id, sequence) = (partition?, spec.sequence_number.ok_or(Error::Incomplete("sequenceNumber"))?);
             let Some(epoch) = status.epoch else { return Ok(Step::Wait) };
             match spec.until_success {
-                true => skip::skip_until_success(target, store, id, sequence, epoch).await?,
-                false => skip::skip(target, store, id, sequence, epoch).await?,
+                true => skip::skip_until_success(target, store, id, (sequence, spec.record), epoch).await?,
+                false => skip::skip(target, store, id, (sequence, spec.record), epoch).await?,
             }
         }
         Action::Rewind => {
@@ -79,18 +80,4 @@ pub async fn apply(caches: &Caches, target: &Target<'_>, command: &Command) -> R
         }
     }
     Ok(Step::Answer(answer.into()))
-}
-
-async fn heads(store: &dyn Store, known: &InputStatus, only: Option<&str>) -> Result<Vec<FailingHead>, Problem> {
-    let mut heads = Vec::new();
-    for id in known.hub_partitions.iter().filter(|id| only.is_none_or(|only| only == *id)) {
-        let Some(notes) = checkpoint::get(store, &known.source, id).await?.map(|found| found.notes) else { continue };
-        let last_error = notes.error.as_ref().map(|error| error.to_string()).unwrap_or_default();
-        heads.extend(notes.failing_head().map(|sequence_number| FailingHead {
-            hub_partition: id.clone(),
-            sequence_number,
-            last_error,
-        }));
-    }
-    Ok(heads)
 }

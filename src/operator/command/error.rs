@@ -31,6 +31,8 @@ pub enum Error {
     NothingWaits(i64),
     #[error("the input has no event {0} yet, or a blob input has passed it")]
     NotYet(i64),
+    #[error("event {0} has no record {1}")]
+    NoRecord(i64, u32),
     #[error("event {asked} has expired or been compacted away; the next is {next}")]
     Gone { asked: i64, next: i64 },
     #[error("event {0} goes to the dead letters and not to the handler: {1}")]

@@ -20,6 +20,7 @@ use crate::{
 
 mod apply;
 mod error;
+mod heads;
 mod letters;
 mod patient_store;
 mod peek;

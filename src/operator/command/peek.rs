@@ -6,7 +6,7 @@ use super::{error::Error, piece, read::Target};
 use crate::{
     adapters::protocol,
     api::{CommandSpec, CommandStatus, Endpoint, HubPartition, Reason, StartAt},
-    rules::event::{Event, Position},
+    rules::{delivery::Notes, event::{Event, Position}},
     worker::{
         ports::{Batch, Connector, Envelope, Goal, Input, Store},
         storage::checkpoint,
@@ -29,6 +29,7 @@ impl Peek<'_> {
         let (source, found) = (connection.source().clone(), self.find(store, &*connection).await);
         connection.close().await;
         let event = found?;
+        let record = event.part();
         if let Some(fault) = event.fault {
             return Err(Error::Undeliverable(event.sequence, fault));
         }
@@ -37,6 +38,7 @@ impl Peek<'_> {
         let request = protocol::request(endpoint, Batch { events: &[Arc::new(event)], envelopes: &envelopes });
         Ok(CommandStatus {
             sequence_number,
+            record,
             ..piece::of(&String::from_utf8_lossy(&request.body), self.spec.from.as_deref())
         })
     }
@@ -44,7 +46,8 @@ impl Peek<'_> {
     async fn find(&self, store: &dyn Store, connection: &dyn Input) -> Result<Event, Error> {
         let (start_at, found) =
             (self.target.input.start_at, checkpoint::find(store, connection.source(), self.id).await?);
-        let head = found.as_ref().and_then(|found| found.notes.failing_head());
+        let notes = found.as_ref().map(|found| found.notes.clone()).unwrap_or_default();
+        let head = notes.failing_head().map(|head| notes.event_of(head));
         let stored = match found.map(|found| (found.position, found.lone_offset)).unwrap_or_default() {
             (_, Some(offset)) => Some(connection.position_at(self.id, &offset, self.epoch).await?),
             (position, None) => position,
@@ -58,40 +61,44 @@ impl Peek<'_> {
             (None, _) => Position::start(),
         };
         let next = position.sequence.saturating_add(1);
-        let sequence = self.spec.sequence_number.or(head).unwrap_or(next);
+        let (sequence, record) = self.spec.sequence_number.map(|it| (it, None)).or(head).unwrap_or((next, None));
+        let (record, from) = (self.spec.record.or(record), (&position, &notes));
         let event = match self.spec.consumer_group.as_deref() {
-            Some(group) => self.read_aside(group, &position, sequence).await,
-            None => match self.read(connection, &position, sequence, self.epoch).await {
-                Err(Error::BeingRead) => self.read_aside("$Default", &position, sequence).await,
+            Some(group) => self.read_aside(group, from, sequence).await,
+            None => match self.read(connection, from, sequence, self.epoch).await {
+                Err(Error::BeingRead) => self.read_aside("$Default", from, sequence).await,
                 other => other,
             },
         };
         match (event?, self.spec.sequence_number) {
             (Some(event), Some(asked)) if event.sequence != asked => Err(Error::Gone { asked, next: event.sequence }),
-            (Some(event), _) => Ok(event),
+            (Some(event), _) => {
+ let sequence = event.sequence;
+ self.target.record_of(event, record).ok_or(Error::NoRecord(sequence, record.unwrap_or(1)))
+}
             (None, Some(asked)) => Err(Error::NotYet(asked)),
             (None, None) => Err(Error::NothingWaits(position.sequence)),
         }
     }
 
     /// The hub lets nobody look beside a running worker, but each consumer group has all the events.
-    async fn read_aside(&self, group: &str, position: &Position, sequence: i64) -> Result<Option<Event>, Error> {
+    async fn read_aside(&self, group: &str, from: (&Position, &Notes), sequence: i64) -> Result<Option<Event>, Error> {
         let mut input = self.target.input.clone();
         input.event_hub.iter_mut().for_each(|hub| group.clone_into(&mut hub.consumer_group));
         let connection = self.target.credentials.input(&input).await?;
-        let event = self.read(&*connection, position, sequence, None).await;
+        let event = self.read(&*connection, from, sequence, None).await;
         connection.close().await;
         event
     }
 
     async fn read(
         &self,
-        from: &dyn Input,
-        position: &Position,
+        input: &dyn Input,
+        from: (&Position, &Notes),
         sequence: i64,
         epoch: Option<i64>,
     ) -> Result<Option<Event>, Error> {
-        match tokio::time::timeout(READ_DEADLINE, from.event(self.id, position, sequence, epoch)).await {
+        match tokio::time::timeout(READ_DEADLINE, input.event(self.id, from, sequence, epoch)).await {
             Ok(Err(problem)) if problem.reason == Reason::Fenced => Err(Error::BeingRead),
             Ok(result) => Ok(result?),
             Err(_) => Err(Reason::HubUnreachable.because("the event does not come; try again").into()),

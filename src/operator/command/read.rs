@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::error::Error;
 use crate::{
+    rules::{decode::events_of, event::Event},
     adapters::credentials::Credentials,
-    api::{Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason},
+    api::{is_default, Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason},
     operator::shared::{
         caches::Caches,
         key::{Key, Tag},
@@ -57,5 +58,16 @@ pub fn replayed(
     match obstacle.filter(|_| !grants.any(|grant| Some(&grant.hub_partition) == place.as_ref())) {
         Some(obstacle) => Err(Error::NoWorker(obstacle.message.clone())),
         None => Ok(None),
+    }
+}
+
+impl Target<'_> {
+    /// What the input's `decode` makes of an event that it has given: that record, or else the first.
+    pub fn record_of(&self, mut event: Event, record: Option<u32>) -> Option<Event> {
+        if self.input.event_hub.is_none() || is_default(&self.input.decode) {
+            return Some(event);
+        }
+        let body = std::mem::take(&mut event.body);
+        events_of(&event, &body, &self.input.decode).find(|it| record.is_none() || it.record == record)
     }
 }

@@ -93,13 +93,14 @@ impl Rewind<'_> {
     }
 
     fn again(&self, Checkpoint { position, notes, .. }: Checkpoint) -> Option<Again> {
+        let last_done = notes.done.last().map(|number| notes.event_of(number).0);
         let (id, position, earlier) = (self.replay_id.clone(), position?, notes.rewound);
         if self.target.input.event_hub.is_none() {
             let until = position.enqueued.max(earlier.and_then(|again| again.until))?;
             return Some(Again { id, through: i64::MAX, until: Some(until) });
         }
         let through =
-            notes.done.last().into_iter().chain(earlier.map(|again| again.through)).fold(position.sequence, i64::max);
+            last_done.into_iter().chain(earlier.map(|again| again.through)).fold(position.sequence, i64::max);
         Some(Again { id, through, until: None })
     }
 }

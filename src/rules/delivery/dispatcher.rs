@@ -13,7 +13,7 @@ use super::{
     flakiness::Flakiness,
     lane::{Context, Effects, Lane, Success},
     lanes::{self, Lanes},
-    ledger::{Ledger, Resume},
+    ledger::{Ledger, Progress, Resume},
     letters::Letters,
     split::Split,
     stall,
@@ -104,7 +104,7 @@ impl Dispatcher {
     }
 
     pub fn order_by(&mut self, rules: &EventTime, spill: Box<dyn Spill>) {
-        let partitions = self.ledgers.iter_mut().map(|ledger| (ledger.last_read.sequence, ledger.restored.time.take()));
+        let partitions = self.ledgers.iter_mut().map(|ledger| (ledger.last_number, ledger.restored.time.take()));
         self.orderer = Some(Orderer::new(rules, partitions, spill));
     }
 
@@ -123,6 +123,12 @@ impl Dispatcher {
     /// Every event that arrived before `as_of` has a sequence number up to `tail`.
     pub fn set_tail(&mut self, partition: usize, tail: i64, as_of: Timestamp, now: Instant) {
         (self.ledgers[partition].tail, self.ledgers[partition].tail_as_of) = (Some(tail), Some(as_of));
+        self.reach_tail(partition);
+        self.release(now);
+    }
+
+    pub fn note(&mut self, partition: usize, progress: Progress, now: Instant) {
+        self.ledgers[partition].note(progress);
         self.reach_tail(partition);
         self.release(now);
     }
@@ -216,7 +222,7 @@ impl Dispatcher {
     pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
         let mut event = event.into();
         let ledger = &mut self.ledgers[event.partition];
-        if event.sequence <= ledger.last_read.sequence {
+        if event.number() <= ledger.last_number {
             return;
         }
         let (wanted, partition) = (ledger.read(&event), event.partition);
@@ -267,7 +273,7 @@ impl Dispatcher {
         self.place += 1;
         let (entry, split) = (ledger.entry(event, key, self.place), ledger.restored.split_size.take());
         let (is_ahead, has_failed) = (entry.ahead, entry.attempts > 0);
-        let is_passed = ledger.restored.done.last() > Some(entry.event.sequence);
+        let is_passed = ledger.restored.done.last() > Some(entry.event.number());
         let index = self.lanes.push(entry, &self.rules, now);
         let lane = &mut self.lanes.all[index];
         if lane.isolated {
@@ -391,8 +397,8 @@ impl Dispatcher {
     }
 
     /// That event's dead letter is stored durably.
-    pub fn dead_letter_stored(&mut self, partition: usize, sequence: i64, now: Instant) {
-        if let Some(condemned) = self.condemned.remove(partition, sequence) {
+    pub fn dead_letter_stored(&mut self, partition: usize, number: i64, now: Instant) {
+        if let Some(condemned) = self.condemned.remove(partition, number) {
             self.close(&condemned.event);
         }
         self.settle(now);
@@ -401,8 +407,8 @@ impl Dispatcher {
 
     /// The checkpoint may pass the event.
     fn close(&mut self, event: &Event) {
-        self.ledgers[event.partition].finish(event.sequence);
-        self.orderer.iter_mut().for_each(|orderer| orderer.finished(event.partition, event.sequence));
+        self.ledgers[event.partition].finish(event.number());
+        self.orderer.iter_mut().for_each(|orderer| orderer.finished(event.partition, event.number()));
     }
 
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
@@ -442,15 +448,15 @@ impl Dispatcher {
         let (position, mut notes) =
             self.ledgers[partition].checkpoint(entries.filter(|(entry, _)| entry.event.partition == partition));
         let splitting = lanes.iter().filter_map(|lane| Some((&lane.queue.front()?.event, lane.split.next_size()?)));
-        let oldest = splitting.filter(|(head, _)| head.partition == partition).min_by_key(|(head, _)| head.sequence);
+        let oldest = splitting.filter(|(head, _)| head.partition == partition).min_by_key(|(head, _)| head.number());
         notes.split_size = oldest.map(|(_, size)| size).or(notes.split_size);
         for Condemned { event, .. } in
             self.condemned.iter().filter(|c| c.event.partition == partition && c.attempts > 0)
         {
-            notes.failed.insert(event.sequence..=event.sequence);
+            notes.failed.insert(event.number()..=event.number());
         }
         (notes.flakiness, notes.skipping) = (self.flakiness, self.is_skipping());
-        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(partition, position.sequence));
+        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(partition, notes.last_number_of(position.sequence)));
         (position, notes)
     }
 }

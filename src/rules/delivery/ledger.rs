@@ -11,8 +11,16 @@ use super::{
 };
 use crate::{
     api::KeySource,
-    rules::event::{Event, Position},
+    rules::{event::{Event, Position}, input::appends::Part},
 };
+
+/// What reading has come to, apart from events.
+pub enum Progress {
+    /// All records up to this position have been sent, if there were any.
+    Passed(Position),
+    /// A part of the append blob with this key has been begun or ended.
+    Appended(String, Box<Part>),
+}
 
 /// Where a hub partition resumes.
 pub struct Resume {
@@ -24,9 +32,12 @@ pub struct Resume {
 
 pub struct Ledger {
     pub key: Option<KeySource>,
-    /// With the position that a checkpoint takes while each is the oldest.
+    /// By number, with the position that a checkpoint takes while each is the oldest.
     unfinished: BTreeMap<i64, Position>,
+    /// After the last event that has been read whole.
     pub last_read: Position,
+    /// Of the last event or record read.
+    pub last_number: i64,
     /// The hub's last sequence number, when last asked.
     pub tail: Option<i64>,
     /// When that was, until reading has got there.
@@ -41,6 +52,7 @@ impl Ledger {
         Self {
             key,
             unfinished: BTreeMap::new(),
+            last_number: notes.last_number_of(position.sequence),
             last_read: position,
             tail: None,
             tail_as_of: None,
@@ -55,18 +67,39 @@ impl Ledger {
 
     /// Returns whether the event is still to be delivered.
     pub fn read(&mut self, event: &Event) -> bool {
-        let mut before = std::mem::replace(&mut self.last_read, event.position());
+        let mut before = match event.record {
+            Some(_) => self.last_read.clone(),
+            None => std::mem::replace(&mut self.last_read, event.position()),
+        };
         if before.is_start() {
             before.enqueued = Some(event.enqueued);
         }
-        let wanted = !self.restored.done.contains(event.sequence);
-        self.unfinished.extend(wanted.then_some((event.sequence, before)));
+        self.last_number = event.number();
+        let wanted = !self.restored.done.contains(self.last_number);
+        self.unfinished.extend(wanted.then_some((self.last_number, before)));
         wanted
+    }
+
+    pub fn note(&mut self, progress: Progress) {
+        match progress {
+            Progress::Passed(position) => {
+                self.last_number = self.restored.last_number_of(position.sequence);
+                self.last_read = position;
+            }
+            Progress::Appended(blob, part) => {
+                let passed = self.position().enqueued.map_or(i64::MIN, Timestamp::as_second);
+                self.restored.appends.note(blob, *part, passed);
+            }
+        }
+    }
+
+    fn position(&self) -> &Position {
+        self.unfinished.values().next().unwrap_or(&self.last_read)
     }
 
     /// The event, with what the checkpoint knew of it.
     pub fn entry(&mut self, event: Box<Event>, key: Option<String>, place: u64) -> Entry {
-        let (sequence, restored) = (event.sequence, &mut self.restored);
+        let (sequence, restored) = (event.number(), &mut self.restored);
         let is_head = restored.failed.contains(sequence) && restored.failing_head() == Some(sequence);
         let attempts = restored.attempts.remove(&sequence).unwrap_or(0);
         let note = restored.suspects.remove(&sequence).filter(|_| attempts > 0).unwrap_or_default();
@@ -100,26 +133,33 @@ impl Ledger {
         }
     }
 
+    /// With all its records.
     pub fn is_finished(&self, sequence: i64) -> bool {
-        sequence <= self.last_read.sequence && !self.unfinished.contains_key(&sequence)
+        let [before, last] = [sequence.saturating_sub(1), sequence].map(|it| self.restored.last_number_of(it));
+        let next_unfinished = self.unfinished.range(before.saturating_add(1)..).next();
+        sequence <= self.last_read.sequence && next_unfinished.is_none_or(|(number, _)| *number > last)
     }
 
-    pub fn finish(&mut self, sequence: i64) {
-        self.unfinished.remove(&sequence);
+    pub fn finish(&mut self, number: i64) {
+        self.unfinished.remove(&number);
     }
 
     /// The position just behind the oldest unfinished event, and what is known beyond it. `entries` are those of this
     /// hub partition, each with whether it is the head of its lane.
     pub fn checkpoint<'a>(&self, entries: impl Iterator<Item = (&'a Entry, bool)>) -> (Position, Notes) {
-        let position = self.unfinished.values().next().unwrap_or(&self.last_read).clone();
+        let position = self.position().clone();
         let mut notes = self.restored.after(position.sequence);
-        let ends = self.unfinished.keys().skip(1).map(|next| next - 1).chain([self.last_read.sequence]);
-        for (sequence, end) in self.unfinished.keys().zip(ends) {
-            notes.done.insert(sequence.saturating_add(1)..=end);
+        let mut ends = self.unfinished.keys().map(|next| next - 1).chain([self.last_number]);
+        // A position lies between a hub's events, so some records of the next one may be done.
+        if let Some(end) = ends.next().filter(|_| notes.decode.is_some()) {
+            notes.done.insert(notes.last_number_of(position.sequence).saturating_add(1)..=end);
+        }
+        for (number, end) in self.unfinished.keys().zip(ends) {
+            notes.done.insert(number.saturating_add(1)..=end);
         }
         let mut oldest_failed = notes.failing_head().unwrap_or(i64::MAX);
         for (entry, is_head) in entries {
-            let sequence = entry.event.sequence;
+            let sequence = entry.event.number();
             if entry.counted && !entry.ahead {
                 notes.failed.insert(sequence..=sequence);
                 if sequence < oldest_failed {

@@ -42,8 +42,8 @@ impl Letters {
         self.waiting.push_back(condemned);
     }
 
-    pub fn remove(&mut self, partition: usize, sequence: i64) -> Option<Condemned> {
-        let index = self.iter().position(|it| it.event.partition == partition && it.event.sequence == sequence)?;
+    pub fn remove(&mut self, partition: usize, number: i64) -> Option<Condemned> {
+        let index = self.iter().position(|it| it.event.partition == partition && it.event.number() == number)?;
         let condemned = self.waiting.remove(index)?;
         self.bytes -= condemned.event.body.len();
         self.handled -= usize::from(condemned.cause.follows_a_call());

@@ -21,7 +21,7 @@ mod tests;
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use dispatcher::{Dispatcher, ProbeEnd};
-pub use ledger::Resume;
+pub use ledger::{Progress, Resume};
 pub use notes::{Again, Notes};
 use serde::{Deserialize, Serialize};
 pub use stall::Remedies;
@@ -142,7 +142,7 @@ pub enum Cause {
     Abandoned,
     /// Someone skipped it.
     Skipped,
-    /// It is a record of a blob and not JSON, or its AMQP cannot be put as JSON.
+    /// It cannot be decoded, its key cannot be read, or its AMQP cannot be put as JSON.
     Malformed,
     /// These four are policies of event time.
     NoTime,

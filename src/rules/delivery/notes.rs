@@ -1,4 +1,4 @@
-//! What a checkpoint remembers about the events beyond its position.
+//! What a checkpoint remembers about the events beyond its position. They are named by their `number`.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{CallError, flakiness::Flakiness};
 use crate::{
     api::is_default,
-    rules::{event::Event, event_time::Saved},
+    rules::{event::{self, Event}, event_time::Saved, input::appends::Appends},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +62,12 @@ pub struct Notes {
     /// Why the position is lost. Another log may grow past it, and the hub would then take it without complaint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<String>,
+    /// The fingerprint of the `decode` that has numbered the records, where a hub's events are split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decode: Option<String>,
+    /// How far append blobs have been read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub appends: Appends,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -107,14 +113,31 @@ impl Again {
 }
 
 impl Notes {
+    /// The highest number that belongs to the event with that sequence number.
+    pub fn last_number_of(&self, sequence: i64) -> i64 {
+        if self.decode.is_some() { event::last_number(sequence) } else { sequence }
+    }
+
+    /// The sequence number and record that a number stands for.
+    pub fn event_of(&self, number: i64) -> (i64, Option<u32>) {
+        let (sequence, record) = event::split_number(number);
+        if self.decode.is_some() { (sequence, Some(record)) } else { (number, None) }
+    }
+
+    /// What still holds when the numbers no longer mean the same events.
+    pub fn without_numbers(self) -> Self {
+        let Self { flakiness, rewound, decode, appends, .. } = self;
+        Self { flakiness, rewound, decode, appends, ..Self::default() }
+    }
+
     /// The notes on events after `sequence`.
     pub fn after(&self, sequence: i64) -> Self {
-        let mut notes = self.clone();
+        let (mut notes, number) = (self.clone(), self.last_number_of(sequence));
         for set in [&mut notes.done, &mut notes.failed, &mut notes.ahead, &mut notes.interrupted, &mut notes.fragile] {
-            set.remove(-1..=sequence);
+            set.remove(-1..=number);
         }
-        notes.attempts.retain(|other, _| *other > sequence);
-        notes.suspects.retain(|other, _| *other > sequence);
+        notes.attempts.retain(|other, _| *other > number);
+        notes.suspects.retain(|other, _| *other > number);
         notes.last_read.take_if(|(last, _)| *last <= sequence);
         notes.rewound.take_if(|again| again.through <= sequence);
         if notes.failed.is_empty() {
@@ -125,8 +148,8 @@ impl Notes {
 
     /// For a revision on trial, whose failures say nothing against an event.
     pub fn without_failures(self) -> Self {
-        let Self { done, flakiness, skipping, last_read, time, rewound, lost, .. } = self;
-        Self { done, flakiness, skipping, last_read, time, rewound, lost, ..Self::default() }
+        let Self { done, flakiness, skipping, last_read, time, rewound, lost, decode, appends, .. } = self;
+        Self { done, flakiness, skipping, last_read, time, rewound, lost, decode, appends, ..Self::default() }
     }
 
     /// The oldest event that has failed and is not done.

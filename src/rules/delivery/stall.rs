@@ -44,7 +44,7 @@ fn needs_a_new_pod(lane: &Lane, oldest: &Entry, context: &Context) -> bool {
 
 pub fn describe(lane: &Lane, context: &Context, remedies: &Remedies) -> Option<Problem> {
     let (reason, oldest) = (reason(lane, context)?, lane.queue.front()?);
-    let sequence = oldest.event.sequence;
+    let sequence = crate::rules::event::label(oldest.event.sequence, oldest.event.record);
     let error = oldest.error.as_ref().map(ToString::to_string).unwrap_or_default();
     let asked = lane.pause.long_wait(context.now).and_then(|wait| wait.answer.as_ref());
     Some(reason.because(match (reason, asked, &lane.unhealthy) {

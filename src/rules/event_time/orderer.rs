@@ -1,4 +1,6 @@
 //! Takes the events of one or more hub partitions, and gives them back in the order of their timestamps.
+//!
+//! A sequence number here is an event's `number`, which tells the records of one event apart.
 
 use std::{
     cmp::Reverse,
@@ -95,7 +97,7 @@ impl Orderer {
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(key.as_bytes());
         let (key, partition, sequence) =
-            (if self.by_key() { hasher.finish() } else { 0 }, event.partition, event.sequence);
+            (if self.by_key() { hasher.finish() } else { 0 }, event.partition, event.number());
         self.advance(partition, event.enqueued);
 
         let (marks, own) = (&mut self.partitions[partition], application_time(&self.rules, &event));
@@ -135,7 +137,7 @@ impl Orderer {
     /// For an event that is not delivered whatever its time.
     pub fn pass_over(&mut self, event: &Event) {
         self.advance(event.partition, event.enqueued);
-        self.partitions[event.partition].read(event.sequence);
+        self.partitions[event.partition].read(event.number());
     }
 
     fn stir(&mut self, key: KeyId) {

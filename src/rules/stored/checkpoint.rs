@@ -5,10 +5,12 @@ use jiff::Timestamp;
 use super::{Blob, Head, Metadata};
 use crate::{
     api::{Problem, Reason, one_line},
-    rules::{delivery::Notes, event::Position, input::hub::is_usable_offset},
+    rules::{delivery::Notes, event::Position, input::{blob_position::SECOND_FORMAT, hub::is_usable_offset}},
 };
 
-const VERSION: u32 = 1;
+/// The second has records of a hub's events in its notes, or an offset in the second format of blob positions. Any
+/// other checkpoint is written in the first, which every release reads.
+const VERSIONS: [i64; 2] = [1, 2];
 
 const MICROSOFTS_KEYS: [&str; 3] = ["offset", "sequencenumber", "clientidentifier"];
 
@@ -68,7 +70,7 @@ impl Checkpoint {
             text(key).map(|value| value.parse::<i64>().map_err(|_| bad(value))).transpose()
         };
         let version = number("penstockversion")?;
-        if let Some(version) = version.filter(|version| *version != i64::from(VERSION)) {
+        if let Some(version) = version.filter(|version| !VERSIONS.contains(version)) {
             return Err(unreadable(name, &format!("has format version {version}; run the release that wrote it")));
         }
         let time = |key: &str| text(key).and_then(|time| time.parse().ok());
@@ -149,10 +151,14 @@ pub fn in_use(owner: &str) -> Problem {
 }
 
 pub fn encode(position: &Position, notes: &Notes, claim: &Claim, marks: Marks) -> (Metadata, String) {
+    // These two matter to a reader only beside other notes. A busy reader's body thus stays empty.
+    let is_empty = *notes == Notes { last_read: notes.last_read.clone(), decode: notes.decode.clone(), ..Notes::default() };
+    let offsets = notes.last_read.iter().map(|(_, offset)| offset).filter(|_| !is_empty).chain([&position.offset]);
+    let is_second = !is_empty && notes.decode.is_some() || offsets.into_iter().any(|it| it.starts_with(SECOND_FORMAT));
     let metadata = [
         ("offset", Some(position.offset.clone()).filter(|offset| !offset.is_empty())),
         ("sequencenumber", Some(position.sequence.to_string())),
-        ("penstockversion", Some(VERSION.to_string())),
+        ("penstockversion", Some(VERSIONS[usize::from(is_second)].to_string())),
         ("penstockowner", Some(claim.owner.clone())),
         ("penstockepoch", Some(claim.epoch.to_string())),
         ("penstockenqueued", position.enqueued.map(|time| time.to_string())),
@@ -161,8 +167,6 @@ pub fn encode(position: &Position, notes: &Notes, claim: &Claim, marks: Marks) -
         ("penstockcopied", marks.is_copied.then(|| "true".to_owned())),
     ];
     let metadata = metadata.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-    // How far reading has got matters to a reader only beside other notes. A busy reader's body thus stays empty.
-    let is_empty = *notes == Notes { last_read: notes.last_read.clone(), ..Notes::default() };
     (metadata, if is_empty { String::new() } else { serde_json::json!(notes).to_string() })
 }
 

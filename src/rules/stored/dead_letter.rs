@@ -12,11 +12,13 @@ use crate::{
     rules::{
         delivery::{CallError, Cause, Condemned},
         event::{BodyType, Event},
-        input::blob_position::BlobPosition,
+        input::blob_position::{BlobPosition, SECOND_FORMAT},
     },
 };
 
-const VERSION: u32 = 1;
+/// The second has a `record`, or an offset in the second format of blob positions. Any other letter is written in the
+/// first, which every release reads.
+const VERSIONS: [u32; 2] = [1, 2];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,6 +31,8 @@ pub struct DeadLetter {
     pub consumer_group: String,
     pub hub_partition: String,
     pub sequence_number: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<u32>,
     pub offset: String,
     pub enqueued_time: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,7 +54,7 @@ impl DeadLetter {
     pub fn new(service: &str, source: &Source, place: &HubPartition, condemned: &Condemned, now: Timestamp) -> Self {
         let event = &condemned.event;
         Self {
-            version: VERSION,
+            version: VERSIONS[usize::from(event.part().is_some() || event.offset.starts_with(SECOND_FORMAT))],
             service: service.to_owned(),
             input: place.input.clone(),
             hub_namespace: source.namespace.clone(),
@@ -58,6 +62,7 @@ impl DeadLetter {
             consumer_group: source.consumer_group.clone(),
             hub_partition: place.id.clone(),
             sequence_number: event.sequence,
+            record: event.part(),
             offset: event.offset.clone(),
             enqueued_time: event.enqueued,
             time: event.time,
@@ -86,7 +91,7 @@ impl DeadLetter {
             version: u32,
         }
         match serde_json::from_str(text) {
-            Ok(Versioned { version }) if version != VERSION => {
+            Ok(Versioned { version }) if !VERSIONS.contains(&version) => {
                 Err(unreadable(&format!("has format version {version}; use the release that wrote it")))
             }
             _ => serde_json::from_str(text).map_err(|_| unreadable("is damaged; repair or purge it")),
@@ -113,6 +118,7 @@ impl DeadLetter {
                 .decode(&self.body_base64)
                 .map_err(|_| unreadable("has a damaged body; repair or purge it"))?,
             sequence: self.sequence_number,
+            record: self.record,
             offset: self.offset,
             enqueued: self.enqueued_time,
             partition_key: self.partition_key,
@@ -129,7 +135,7 @@ impl DeadLetter {
     pub fn metadata(&self) -> Metadata {
         let error = self.last_error.as_ref().map(|error| error.to_string()).unwrap_or_default();
         let entries = [
-            ("penstockversion", VERSION.to_string()),
+            ("penstockversion", self.version.to_string()),
             ("time", whole_second(self.dead_lettered_time).to_string()),
             ("cause", format!("{:?}", self.cause)),
             ("attempts", self.attempts.to_string()),
@@ -148,22 +154,30 @@ pub fn prefix(source_path: &str) -> String {
     format!("{source_path}/deadletter/")
 }
 
-/// The rest of a blob's name. A letter is `<sequence number>-<enqueued time>`; the time keeps apart the events of a hub
-/// that was made again. The padding makes a listing come in the order of the events.
+/// The rest of a blob's name. A letter is `<sequence number>-<enqueued time>`, and then any `-<record>`; the time keeps
+/// apart the events of a hub that was made again. The padding makes a listing come in the order of the events.
 pub fn name(partition: &str, letter: &str) -> String {
-    let (sequence, time) = letter.split_once('-').unwrap_or((letter, ""));
-    format!("{partition}/{sequence:0>19}-{time}")
+    let (sequence, rest) = letter.split_once('-').unwrap_or((letter, ""));
+    match rest.split_once('-') {
+        Some((time, record)) if !time.is_empty() => format!("{partition}/{sequence:0>19}-{time}-{record:0>7}"),
+        _ => format!("{partition}/{sequence:0>19}-{rest}"),
+    }
+}
+
+/// A letter without padding. `None` if that is no letter.
+pub fn plain_letter(letter: &str) -> Option<String> {
+    let numbers: Vec<_> = letter.split('-').map(|it| Some(it.parse::<u64>().ok()?.to_string())).collect::<Option<_>>()?;
+    matches!(numbers.len(), 2 | 3).then(|| numbers.join("-"))
 }
 
 /// `None` if that is no [`name`].
 pub fn summary(name: &str, metadata: &Metadata) -> Option<LetterSummary> {
     let (partition, letter) = name.split_once('/')?;
-    let (sequence, time) = letter.split_once('-')?;
     let text =
         |key: &str| one_line(&percent_decode_str(metadata.get(key).map_or("", String::as_str)).decode_utf8_lossy());
     Some(LetterSummary {
         hub_partition: one_line(partition),
-        letter: format!("{}-{}", sequence.parse::<u64>().ok()?, time.parse::<u64>().ok()?),
+        letter: plain_letter(letter)?,
         dead_lettered_time: text("time"),
         cause: text("cause"),
         attempts: text("attempts").parse().unwrap_or(0),
@@ -188,6 +202,16 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_named() {
-        assert!(DeadLetter::parse(r#"{"version": 2}"#).unwrap_err().message.contains("format version 2"));
+        assert!(DeadLetter::parse(r#"{"version": 3}"#).unwrap_err().message.contains("format version 3"));
+    }
+
+    #[test]
+    fn the_second_format_opens_whole() {
+        let text = std::fs::read_to_string("tests/vectors/dead-letter-v2.json").unwrap();
+        let letter = DeadLetter::parse(&text).unwrap();
+        assert_eq!(serde_json::json!(letter), serde_json::from_str::<Value>(&text).unwrap());
+        assert_eq!(letter.into_event().unwrap().record, Some(12));
+        assert_eq!(summary(&name("3", "42-17-12"), &Metadata::new()).unwrap().letter, "42-17-12");
+        assert!(name("3", "42-17-9") < name("3", "42-17-12"));
     }
 }

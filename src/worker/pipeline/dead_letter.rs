@@ -19,7 +19,7 @@ use crate::{
 /// While writes fail there is one at a time.
 const AT_ONCE: usize = 64;
 
-/// An event's partition and sequence number.
+/// An event's partition and number.
 type Id = (usize, i64);
 
 pub struct EndedWrite {
@@ -52,7 +52,7 @@ impl<'a> DeadLetters<'a> {
     pub fn start(&mut self, dispatcher: &Dispatcher, now: Instant) {
         let at_once = if self.tries.problem.is_some() { usize::from(self.tries.may_try(now)) } else { AT_ONCE };
         for condemned in dispatcher.dead_letters() {
-            let id = (condemned.event.partition, condemned.event.sequence);
+            let id = (condemned.event.partition, condemned.event.number());
             if self.writes.len() >= at_once {
                 break;
             } else if self.under_way.insert(id) {
@@ -106,6 +106,6 @@ async fn write(context: &ReaderContext, envelope: &Envelope, condemned: Condemne
         .with_store(|store| async move { DeadLetterStore::new(&*store, &source.path()).write(letter).await })
         .await?;
     context.caller.meter.dead_letter(cause);
-    warn!(sequence = condemned.event.sequence, ?cause, "dead-lettered an event");
+    warn!(sequence = condemned.event.sequence, record = condemned.event.part(), ?cause, "dead-lettered an event");
     Ok(())
 }

@@ -73,7 +73,7 @@ impl<'a> Read<'a> {
         .await
     }
 
-    /// Takes the item and those that wait behind it. Returns whether any was an event.
+    /// Takes the item and those that wait behind it. Returns whether the checkpoint may have changed.
     pub fn take(&mut self, partition: usize, first: Item, dispatcher: &mut Dispatcher, now: Instant) -> bool {
         let (mut next, mut has_events) = (Some(first), false);
         while let Some(item) = next {
@@ -81,6 +81,10 @@ impl<'a> Read<'a> {
                 Item::Event(event, charge) => {
                     charge.keep();
                     dispatcher.push(event, now);
+                    has_events = true;
+                }
+                Item::Progress(progress) => {
+                    dispatcher.note(partition, progress, now);
                     has_events = true;
                 }
                 Item::Tail(sequence, as_of) => dispatcher.set_tail(partition, sequence, as_of, now),

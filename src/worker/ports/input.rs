@@ -1,16 +1,16 @@
 //! Where events come from.
 
-use std::{sync::Arc, time::Instant};
+use std::{pin::pin, sync::Arc, time::{Duration, Instant}};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::Clock;
+use super::{Clock, clock};
 use crate::{
     api::{Problem, Reason, StartAt},
     rules::{
-        delivery::Notes,
+        delivery::{Notes, Progress},
         event::{Event, Position},
         input::{
             gaps::Gaps,
@@ -59,10 +59,15 @@ pub trait Input: Send + Sync {
     async fn event(
         &self,
         id: &str,
-        position: &Position,
+        from: (&Position, &Notes),
         sequence: i64,
         epoch: Option<i64>,
     ) -> Result<Option<Event>, Problem>;
+
+    /// What a reader that has come to `read` cannot get past, as an event with a fault and no body.
+    async fn obstacle(&self, _from: (&Position, &Notes), _read: i64) -> Result<Option<Event>, Problem> {
+        Ok(None)
+    }
 
     /// The position that a rewind asks for. Without an epoch no reader is disturbed.
     async fn seek(&self, id: &str, goal: Goal, start_at: StartAt, epoch: Option<i64>) -> Result<Found, Problem>;
@@ -77,8 +82,8 @@ pub struct Reading {
     pub start_at: StartAt,
     /// After the last event sent.
     pub position: Position,
-    /// The sequence number and offset to which the checkpoint's notes go.
-    pub noted_through: Option<(i64, String)>,
+    /// Those of the checkpoint that reading began at.
+    pub notes: Notes,
     pub max_buffered_bytes: u64,
     pub account: Arc<Account>,
     pub learned: Learned,
@@ -118,6 +123,8 @@ impl Reading {
 pub trait Outlet: Send {
     async fn send_event(&mut self, event: Box<Event>, charge: Charge);
 
+    async fn send_progress(&mut self, progress: Progress);
+
     /// Every event that arrived before `as_of` has a sequence number up to `sequence`.
     async fn send_tail(&mut self, sequence: i64, as_of: Timestamp);
 
@@ -129,6 +136,23 @@ pub trait Outlet: Send {
 
     /// Fails if the checkpoint is no longer this reader's.
     async fn confirm_claim(&mut self) -> Result<(), Problem>;
+}
+
+/// Waits for it, and meanwhile names a stall.
+pub async fn room_for(event: &Event, account: &Arc<Account>, outlet: &mut dyn Outlet) -> Charge {
+    let properties = [&event.properties, &event.system_properties].map(|it| it.text().map_or(0, str::len));
+    let bytes = event.body.len() + properties.iter().sum::<usize>();
+    if let Some(charge) = account.try_charge(bytes) {
+        return charge;
+    }
+    let (mut charge, mut is_stalled) = (pin!(account.charge(bytes)), false);
+    loop {
+        if let Ok(charge) = tokio::time::timeout(Duration::from_secs(1), &mut charge).await {
+            is_stalled.then(|| outlet.report_flowing());
+            return charge;
+        }
+        is_stalled |= account.stall(clock::instant()).map(|stall| outlet.report_stalled(stall)).is_some();
+    }
 }
 
 /// Why reading has stopped.

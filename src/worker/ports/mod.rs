@@ -13,10 +13,10 @@ use std::sync::Arc;
 
 pub use clock::Clock;
 pub use connector::Connector;
-pub use container::{ContainerClient, Listing};
+pub use container::{Background, Chunk, ContainerClient, Listing};
 pub use handler::{Batch, Envelope, Handler};
 pub use hub::{Attach, HubClient, Link};
-pub use input::{Found, Goal, Input, Interruption, Learned, Outlet, Reading};
+pub use input::{Found, Goal, Input, Interruption, Learned, Outlet, Reading, room_for};
 pub use machine::Machine;
 pub use store::{Page, Precondition, Store};
 

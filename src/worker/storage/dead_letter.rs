@@ -34,18 +34,18 @@ impl<'a> DeadLetterStore<'a> {
 
     /// The name depends on the event alone, so writing it twice makes one.
     pub async fn write(&self, letter: DeadLetter) -> Result<(), Problem> {
-        let (metadata, record, body) = (letter.metadata(), letter.record_id(), letter.to_json());
-        let DeadLetter { hub_partition, sequence_number, enqueued_time, body_base64, .. } = letter;
+        let (metadata, record_id, body) = (letter.metadata(), letter.record_id(), letter.to_json());
+        let DeadLetter { hub_partition, sequence_number, record, enqueued_time, body_base64, .. } = letter;
         // It may be large, and the write slow.
         drop(body_base64);
         let (partition, mut time) = (&hub_partition, enqueued_time.as_millisecond());
         loop {
-            let id = format!("{sequence_number}-{time}");
+            let id = format!("{sequence_number}-{time}{}", record.map(|it| format!("-{it}")).unwrap_or_default());
             let written = self.store.put(&self.name(partition, &id), &metadata, &body, &Precondition::Absent).await?;
             // When blobs change, another record of the same second can get the same number.
             if written.is_some()
-                || record.is_none()
-                || DeadLetter::parse(&self.text(partition, &id).await?)?.record_id() == record
+                || record_id.is_none()
+                || DeadLetter::parse(&self.text(partition, &id).await?)?.record_id() == record_id
             {
                 return Ok(());
             }

@@ -1,27 +1,30 @@
 //! The blobs below a prefix, as far as no more can appear among them.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use tracing::warn;
 
 use crate::{
-    api::{Problem, Reason, one_line},
+    api::{Decode, Problem, Reason, one_line},
     rules::{
         event::Position,
         input::{
-            blob_position,
             blob_position::{BlobPosition, Listed},
             hub::Backlog,
         },
     },
-    worker::ports::ContainerClient,
+    worker::ports::{Background, ContainerClient},
 };
 
 /// A second's blobs are read only when it is this far past, so that no more of them can appear.
 const SETTLE_SECONDS: i64 = 1;
 
 pub struct Blobs {
-    pub container: Box<dyn ContainerClient>,
+    pub container: Arc<dyn ContainerClient>,
     pub prefix: String,
+    pub decode: Decode,
+    pub background: Background,
 }
 
 impl Blobs {
@@ -30,13 +33,13 @@ impl Blobs {
         Ok(self.container.scan(&self.prefix, None).await?.time - SETTLE_SECONDS)
     }
 
-    /// Visits the blobs from before the horizon, and returns that.
-    pub async fn each(&self, mut visit: impl FnMut(Listed)) -> Result<i64, Problem> {
+    /// Visits the blobs that are not empty, with the horizon, and returns that.
+    pub async fn each(&self, mut visit: impl FnMut(Listed, i64)) -> Result<i64, Problem> {
         let (mut from, mut first) = (None, None);
         loop {
             let page = self.container.scan(&self.prefix, from).await?;
             let horizon = *first.get_or_insert(page.time - SETTLE_SECONDS);
-            page.blobs.into_iter().filter(|blob| blob.modified < horizon && blob.size > 0).for_each(&mut visit);
+            page.blobs.into_iter().filter(|blob| blob.size > 0).for_each(|blob| visit(blob, horizon));
             from = page.next;
             if from.is_none() {
                 return Ok(horizon);
@@ -59,8 +62,8 @@ impl Blobs {
     /// A blob that is not read to its end counts as one event.
     pub async fn backlog(&self, position: &Position) -> Result<Backlog, Problem> {
         let (from, mut backlog) = (BlobPosition::parse(&position.offset)?, Backlog::default());
-        self.each(|blob| {
-            if blob_position::rank(&blob) > from.rank || !from.ended && blob_position::rank(&blob) == from.rank {
+        self.each(|blob, horizon| {
+            if from.precedes(&blob) && (blob.modified < horizon || blob.appended_since.is_some()) {
                 let time = Timestamp::from_second(blob.modified).ok();
                 backlog.oldest = backlog.oldest.into_iter().chain(time).min();
                 (backlog.events, backlog.newest) = (backlog.events + 1, backlog.newest.max(time));
@@ -68,19 +71,5 @@ impl Blobs {
         })
         .await?;
         Ok(Backlog { last: position.sequence.saturating_add(backlog.events), ..backlog })
-    }
-
-    /// Whether the blobs between two positions are as they were when the second was reached.
-    pub async fn is_unchanged(&self, from: &BlobPosition, to: &BlobPosition) -> Result<bool, Problem> {
-        let (mut chain, mut has_first) = (from.chain, from.ended);
-        self.each(|blob| {
-            let rank = blob_position::rank(&blob);
-            has_first |= rank == from.rank;
-            if from.rank < rank && rank <= to.rank {
-                chain = chain.wrapping_add(blob_position::link(&blob));
-            }
-        })
-        .await?;
-        Ok(has_first && chain == to.chain)
     }
 }

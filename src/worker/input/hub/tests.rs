@@ -90,6 +90,8 @@ impl Outlet for Vec<(Instant, i64)> {
         self.push((Instant::now(), event.sequence));
     }
 
+    async fn send_progress(&mut self, _: crate::rules::delivery::Progress) {}
+
     async fn send_tail(&mut self, _: i64, _: Timestamp) {}
 
     fn report_flowing(&self) {}
@@ -112,7 +114,7 @@ async fn follow(events: &[(Instant, i64)], first: i64) -> Result<(Vec<(Instant, 
         epoch: 1,
         start_at: StartAt::Earliest,
         position: Position::start(),
-        noted_through: None,
+        notes: Default::default(),
         max_buffered_bytes: 8 << 20,
         account,
         learned: Learned::default(),
