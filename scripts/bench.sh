@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs the benchmarks, with the program built as for its image.
 #
-#   bench.sh [peers] [receiving] [worker] [releases] [event_time] [operator] [circuit] [failover]      by default all
+#   bench.sh [peers] [receiving] [worker] [blobs] [releases] [event_time] [operator] [circuit] [failover]      by default all
 #
-# RUNS is how many times each measure is taken, and FILTER narrows the first three by name.
+# RUNS is how many times each measure is taken, and FILTER narrows the first four by name.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -27,7 +27,7 @@ build_programs() {
 build_binaries image
 export PENSTOCK_TEST_PROGRAM=$BIN/penstock
 
-(($#)) || set -- peers receiving worker releases event_time operator circuit failover
+(($#)) || set -- peers receiving worker blobs releases event_time operator circuit failover
 for part in "$@"; do
   [[ -f benches/$part.rs ]] || die "there is no benchmark named $part"
   step "$part"

@@ -7,7 +7,10 @@ use kube::KubeSchema;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Decode, is_default, EventHub, SecretRef, Span, StorageAccount, access::one_credential, all_defaults, bytes, millis, number};
+use super::{
+    Decode, EventHub, SecretRef, Span, StorageAccount, access::one_credential, all_defaults, bytes, is_default, millis,
+    number,
+};
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

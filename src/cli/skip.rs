@@ -6,7 +6,10 @@ use super::{
     connect::Cluster,
     terminal::{Consent, say},
 };
-use crate::{api::{Action, CommandSpec, FailingHead}, rules::event::label};
+use crate::{
+    api::{Action, CommandSpec, FailingHead},
+    rules::event::label,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +30,9 @@ pub struct Args {
 fn describe((input, head): &(String, FailingHead)) -> String {
     format!(
         "event {} of input {input}, hub partition {} ({})",
-        label(head.sequence_number, head.record), head.hub_partition, head.last_error
+        label(head.sequence_number, head.record),
+        head.hub_partition,
+        head.last_error
     )
 }
 

@@ -9,6 +9,7 @@ mod local {
     mod bad_input;
     mod blobs;
     mod cli;
+    mod decode;
     mod delivery;
     mod event_time;
     mod faults;

@@ -13,7 +13,10 @@ use azure_core_legacy::{
     request_options::{IfMatchCondition, Metadata},
 };
 use azure_storage::{CloudLocation, StorageCredentials};
-use azure_storage_blobs::{blob::BlobType, prelude::{self as sdk, ClientBuilder}};
+use azure_storage_blobs::{
+    blob::BlobType,
+    prelude::{self as sdk, ClientBuilder},
+};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{StorageAccess, causes, connection_string::StorageCredential};

@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{api::{Action, CommandSpec}, rules::stored::dead_letter::plain_letter};
+use crate::{
+    api::{Action, CommandSpec},
+    rules::stored::dead_letter::plain_letter,
+};
 
 /// The most that one Command can name.
 const PER_COMMAND: usize = 200;

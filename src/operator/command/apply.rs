@@ -15,10 +15,7 @@ use super::{
 use crate::{
     api::{Action, Command, CommandStatus},
     operator::shared::caches::Caches,
-    worker::{
-        ports::Connector,
-        storage::dead_letter::DeadLetterStore,
-    },
+    worker::{ports::Connector, storage::dead_letter::DeadLetterStore},
 };
 
 pub enum Step {

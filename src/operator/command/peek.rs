@@ -6,7 +6,10 @@ use super::{error::Error, piece, read::Target};
 use crate::{
     adapters::protocol,
     api::{CommandSpec, CommandStatus, Endpoint, HubPartition, Reason, StartAt},
-    rules::{delivery::Notes, event::{Event, Position}},
+    rules::{
+        delivery::Notes,
+        event::{Event, Position},
+    },
     worker::{
         ports::{Batch, Connector, Envelope, Goal, Input, Store},
         storage::checkpoint,
@@ -73,9 +76,9 @@ impl Peek<'_> {
         match (event?, self.spec.sequence_number) {
             (Some(event), Some(asked)) if event.sequence != asked => Err(Error::Gone { asked, next: event.sequence }),
             (Some(event), _) => {
- let sequence = event.sequence;
- self.target.record_of(event, record).ok_or(Error::NoRecord(sequence, record.unwrap_or(1)))
-}
+                let sequence = event.sequence;
+                self.target.record_of(event, record).ok_or(Error::NoRecord(sequence, record.unwrap_or(1)))
+            }
             (None, Some(asked)) => Err(Error::NotYet(asked)),
             (None, None) => Err(Error::NothingWaits(position.sequence)),
         }

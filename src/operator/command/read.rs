@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use super::error::Error;
 use crate::{
-    rules::{decode::events_of, event::Event},
     adapters::credentials::Credentials,
-    api::{is_default, Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason},
+    api::{
+        Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason,
+        is_default,
+    },
     operator::shared::{
         caches::Caches,
         key::{Key, Tag},
     },
+    rules::{decode::events_of, event::Event},
 };
 
 pub struct Target<'a> {

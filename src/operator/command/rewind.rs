@@ -99,8 +99,7 @@ impl Rewind<'_> {
             let until = position.enqueued.max(earlier.and_then(|again| again.until))?;
             return Some(Again { id, through: i64::MAX, until: Some(until) });
         }
-        let through =
-            last_done.into_iter().chain(earlier.map(|again| again.through)).fold(position.sequence, i64::max);
+        let through = last_done.into_iter().chain(earlier.map(|again| again.through)).fold(position.sequence, i64::max);
         Some(Again { id, through, until: None })
     }
 }

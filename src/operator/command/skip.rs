@@ -24,7 +24,13 @@ use crate::{
 const READ_DEADLINE: Duration = Duration::from_secs(20);
 
 /// Claims the checkpoint as a reader would, so that a worker which has not let go cannot undo this.
-pub async fn skip(target: &Target<'_>, store: &dyn Store, id: &str, (sequence, record): (i64, Option<u32>), epoch: i64) -> Result<(), Error> {
+pub async fn skip(
+    target: &Target<'_>,
+    store: &dyn Store,
+    id: &str,
+    (sequence, record): (i64, Option<u32>),
+    epoch: i64,
+) -> Result<(), Error> {
     let connection = target.credentials.input(target.input).await?;
     let skipped = skip_in(target, &*connection, store, (id, number(sequence, record)), epoch).await;
     connection.close().await;

@@ -71,7 +71,9 @@ impl<'a> Avro<'a> {
             "" | "null" => Codec::Null,
             "deflate" => Codec::Deflate,
             "snappy" => Codec::Snappy,
-            other => return undecodable(format!("the Avro codec is {}; write null, deflate or snappy", one_line(other))),
+            other => {
+                return undecodable(format!("the Avro codec is {}; write null, deflate or snappy", one_line(other)));
+            }
         };
         let written = text("avro.schema");
         let schema = written.parse().or_else(|error| undecodable(format!("the Avro schema is invalid: {error}")))?;

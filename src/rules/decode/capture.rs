@@ -27,7 +27,10 @@ impl Captured {
         let position = [
             ("x-opt-sequence-number", json!(record.take("SequenceNumber"))),
             ("x-opt-offset", json!(record.take("Offset"))),
-            ("x-opt-enqueued-time", enqueued.map_or(json!(written), |time| json!({"type": "timestamp", "value": time}))),
+            (
+                "x-opt-enqueued-time",
+                enqueued.map_or(json!(written), |time| json!({"type": "timestamp", "value": time})),
+            ),
         ];
         system_properties
             .extend(position.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, it)| (name.to_owned(), it)));

@@ -14,10 +14,19 @@ use crate::{
 
 /// `body` has been taken out of `carrier`. Where `decode` makes records, each event has a `record`; one that cannot be
 /// decoded, or has no body, is its own record [`WHOLE`].
-pub fn events_of<'a>(carrier: &'a Event, body: &'a [u8], decode: &Decode) -> Box<dyn Iterator<Item = Event> + Send + 'a> {
+pub fn events_of<'a>(
+    carrier: &'a Event,
+    body: &'a [u8],
+    decode: &Decode,
+) -> Box<dyn Iterator<Item = Event> + Send + 'a> {
     let whole = |body: Vec<u8>, why: Option<String>| -> Box<dyn Iterator<Item = Event> + Send> {
         let fault = why.map(|why| one_line(&format!("the body cannot be decoded: {why}"))).or(carrier.fault.clone());
-        Box::new(std::iter::once(Event { body, fault, record: decode.makes_records().then_some(WHOLE), ..carrier.clone() }))
+        Box::new(std::iter::once(Event {
+            body,
+            fault,
+            record: decode.makes_records().then_some(WHOLE),
+            ..carrier.clone()
+        }))
     };
     if carrier.fault.is_some() || body.is_empty() {
         return whole(body.to_vec(), None);
@@ -32,7 +41,8 @@ pub fn events_of<'a>(carrier: &'a Event, body: &'a [u8], decode: &Decode) -> Box
     match (records.next(), records.peek()) {
         (Some(Record { fault: Some(why), .. }), None) => whole(body.to_vec(), Some(why)),
         (first, _) => {
-            let event = |(record, number): (Record, u32)| record.into_event(Event { record: Some(number), ..carrier.clone() });
+            let event =
+                |(record, number): (Record, u32)| record.into_event(Event { record: Some(number), ..carrier.clone() });
             Box::new(first.into_iter().chain(records).zip(1..).map(event))
         }
     }

@@ -456,7 +456,8 @@ impl Dispatcher {
             notes.failed.insert(event.number()..=event.number());
         }
         (notes.flakiness, notes.skipping) = (self.flakiness, self.is_skipping());
-        notes.time = self.orderer.as_ref().map(|orderer| orderer.save(partition, notes.last_number_of(position.sequence)));
+        notes.time =
+            self.orderer.as_ref().map(|orderer| orderer.save(partition, notes.last_number_of(position.sequence)));
         (position, notes)
     }
 }

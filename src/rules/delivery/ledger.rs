@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     api::KeySource,
-    rules::{event::{Event, Position}, input::appends::Part},
+    rules::{
+        event::{Event, Position},
+        input::appends::Part,
+    },
 };
 
 /// What reading has come to, apart from events.

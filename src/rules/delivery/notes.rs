@@ -9,7 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::{CallError, flakiness::Flakiness};
 use crate::{
     api::is_default,
-    rules::{event::{self, Event}, event_time::Saved, input::appends::Appends},
+    rules::{
+        event::{self, Event},
+        event_time::Saved,
+        input::appends::Appends,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

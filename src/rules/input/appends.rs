@@ -175,10 +175,13 @@ mod tests {
     #[test]
     fn parts_beyond_the_checkpoint_come_again_as_they_were() {
         let mut appends = Appends::default();
-        [(10, 1, 0), (20, 2, 0), (30, 3, 20)].map(|(second, size, passed)| read(&mut appends, &blob("a", second, size), passed));
+        for (second, size, passed) in [(10, 1, 0), (20, 2, 0), (30, 3, 20)] {
+            read(&mut appends, &blob("a", second, size), passed);
+        }
         let turns = appends.turns(blob("a", 50, 5), 41, 30);
         let seen = |turn| (turn, appends.part(turn, "").unwrap());
-        let seen: Vec<_> = turns.iter().map(seen).map(|(turn, it)| (turn.modified, it.from.unwrap().records, it.size)).collect();
+        let seen: Vec<_> =
+            turns.iter().map(seen).map(|(turn, it)| (turn.modified, it.from.unwrap().records, it.size)).collect();
         assert_eq!(seen, [(20, 1, 2), (30, 2, 3), (40, 3, 5)]);
         assert_eq!(appends.turns(blob("a", 50, 5), 41, 40).len(), 2);
 

@@ -105,7 +105,9 @@ impl BlobPosition {
         let read = || {
             let (modified, records, name, chain, counting, born) = match offset.split(':').collect::<Vec<_>>()[..] {
                 ["blob", modified, records, name, chain] => (modified, records, name, chain, "", modified),
-                ["blob2", modified, records, name, chain, counting, born] => (modified, records, name, chain, counting, born),
+                ["blob2", modified, records, name, chain, counting, born] => {
+                    (modified, records, name, chain, counting, born)
+                }
                 _ => return (offset == Position::start().offset).then(|| Self::before(i64::MIN)),
             };
             Some(Self {
@@ -130,7 +132,12 @@ mod tests {
     #[test]
     fn the_first_format_reads_and_writes_any_name() {
         let (position, offset) = (
-            BlobPosition { rank: (1767323045, "a b/ü:1.json".to_owned()), records: 7, chain: 255, ..BlobPosition::before(1767323045) },
+            BlobPosition {
+                rank: (1767323045, "a b/ü:1.json".to_owned()),
+                records: 7,
+                chain: 255,
+                ..BlobPosition::before(1767323045)
+            },
             "blob:1767323045:7:a%20b/%C3%BC%3A1.json:ff.",
         );
         assert_eq!((position.offset().as_str(), BlobPosition::parse(offset)), (offset, Ok(position)));

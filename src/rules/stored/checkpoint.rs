@@ -5,7 +5,11 @@ use jiff::Timestamp;
 use super::{Blob, Head, Metadata};
 use crate::{
     api::{Problem, Reason, one_line},
-    rules::{delivery::Notes, event::Position, input::{blob_position::SECOND_FORMAT, hub::is_usable_offset}},
+    rules::{
+        delivery::Notes,
+        event::Position,
+        input::{blob_position::SECOND_FORMAT, hub::is_usable_offset},
+    },
 };
 
 /// The second has records of a hub's events in its notes, or an offset in the second format of blob positions. Any
@@ -152,7 +156,8 @@ pub fn in_use(owner: &str) -> Problem {
 
 pub fn encode(position: &Position, notes: &Notes, claim: &Claim, marks: Marks) -> (Metadata, String) {
     // These two matter to a reader only beside other notes. A busy reader's body thus stays empty.
-    let is_empty = *notes == Notes { last_read: notes.last_read.clone(), decode: notes.decode.clone(), ..Notes::default() };
+    let is_empty =
+        *notes == Notes { last_read: notes.last_read.clone(), decode: notes.decode.clone(), ..Notes::default() };
     let offsets = notes.last_read.iter().map(|(_, offset)| offset).filter(|_| !is_empty).chain([&position.offset]);
     let is_second = !is_empty && notes.decode.is_some() || offsets.into_iter().any(|it| it.starts_with(SECOND_FORMAT));
     let metadata = [

@@ -166,7 +166,8 @@ pub fn name(partition: &str, letter: &str) -> String {
 
 /// A letter without padding. `None` if that is no letter.
 pub fn plain_letter(letter: &str) -> Option<String> {
-    let numbers: Vec<_> = letter.split('-').map(|it| Some(it.parse::<u64>().ok()?.to_string())).collect::<Option<_>>()?;
+    let numbers: Vec<_> =
+        letter.split('-').map(|it| Some(it.parse::<u64>().ok()?.to_string())).collect::<Option<_>>()?;
     matches!(numbers.len(), 2 | 3).then(|| numbers.join("-"))
 }
 

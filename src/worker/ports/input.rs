@@ -1,6 +1,10 @@
 //! Where events come from.
 
-use std::{pin::pin, sync::Arc, time::{Duration, Instant}};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use jiff::Timestamp;

@@ -61,3 +61,29 @@ fn a_blob_input_can_be_skipped_and_replayed() {
     let failed = ledger.calls.iter().rfind(|call| call.status == 500).unwrap();
     assert_eq!(ledger.calls.last().unwrap().body[0]["id"], failed.body[0]["id"]);
 }
+
+#[test]
+fn skip_passes_an_archived_blob_and_one_record_of_an_event() {
+    let (site, blobs) = (Site::new(1), Store::new("PENSTOCK_TEST_CLUSTER_STORAGE"));
+    blobs.put([("in/a", 0), ("in/b", 99), ("in/c", 1)].map(|(name, n)| (name, json!({"n": n}).to_string())));
+    blobs.set_archived("in/b", true);
+    let inputs = [input("orders", json!({"decode": {"split": ""}})), blob_input(&blobs.container, json!({}))];
+    site.apply([site.service("orders", json!({"inputs": inputs, "delivery": {"onFailure": "Block"}}))]);
+    assert!(site.shows("orders", "Ready", "EventUnreadable").contains("blob in/b: it is archived"));
+    site.store.passes(1);
+    assert!(site.penstock("skip orders --yes").unwrap().contains("blob in/b: it is archived"));
+    site.downstream.gets_once([0, 1]);
+
+    site.hub.send_to(0, [json!([{"n": 2}, {"n": 3, "answer": 500}, {"n": 4}])]);
+    assert!(site.shows("orders", "Ready", "Blocked").contains("event 0 (record 2) fails"));
+    let peeked: crate::support::Value =
+        serde_json::from_str(&site.penstock("peek orders --input orders").unwrap()).unwrap();
+    assert_eq!(peeked[0]["data"]["n"], 3);
+    site.penstock("skip orders --yes").unwrap();
+    site.downstream.gets_once([0, 1, 2, 4]);
+
+    site.downstream.ledger().cured = true;
+    assert_eq!(site.penstock("dead-letters replay orders --all --input orders").unwrap(), "replayed 1 of 1");
+    assert_eq!(site.downstream.handled().last().unwrap()["id"], peeked[0]["id"]);
+    assert_eq!(site.store.dead_letters().iter().map(|letter| &letter["cause"]).collect::<Vec<_>>(), ["Skipped"]);
+}

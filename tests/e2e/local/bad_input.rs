@@ -146,14 +146,14 @@ fn a_checkpoint_that_is_corrupt_foreign_or_newer_stalls_its_partition_and_stays(
     let blobs = [
         json!({"sequencenumber": "seven", "offset": "7"}),
         json!({"position": "7"}),
-        json!({"sequencenumber": "0", "penstockversion": "2"}),
+        json!({"sequencenumber": "0", "penstockversion": "3"}),
     ];
     for (partition, metadata) in blobs.iter().enumerate() {
         rig.store.put_with(&format!("{}/orders/billing/checkpoint/{partition}", hub.address), metadata, "{}");
     }
     let before = rig.store.list("/checkpoint/");
     let run = rig.run(json!({}));
-    for why in [r#"has sequencenumber "seven""#, "is not in a format", "has format version 2"] {
+    for why in [r#"has sequencenumber "seven""#, "is not in a format", "has format version 3"] {
         assert!(run.says(why).contains("CheckpointUnreadable"));
     }
     rig.handler.gets_once([3]);

@@ -84,3 +84,52 @@ fn a_start_time_passes_over_earlier_blobs() {
     let _run = rig.run(setting(&blobs, json!({"startAt": start}), json!({})));
     rig.handler.gets_once([1]);
 }
+
+#[test]
+fn an_indented_document_is_one_event() {
+    let (blobs, rig) = (Store::new("PENSTOCK_TEST_STORAGE"), Rig::new(""));
+    let document = json!({"n": 0, "tags": ["a", "b"], "more": {"c": 1}});
+    blobs.put([("in/a.json", format!("{document:#}"))]);
+    let _run = rig.run(setting(&blobs, json!({}), json!({})));
+    rig.store.passes(1);
+    assert_eq!(rig.handler.handled().iter().map(|event| &event["data"]).collect::<Vec<_>>(), [&document]);
+}
+
+#[test]
+fn appended_records_come_once_while_appends_go_on_and_across_a_restart() {
+    let (blobs, rig) = (Store::new("PENSTOCK_TEST_STORAGE"), Rig::new(""));
+    let mut appended = 0;
+    let mut append = || {
+        let line = lines(appended..appended + 1, 0);
+        [&line[..5], &line[5..]].iter().for_each(|half| blobs.append("in/PT1H.json", half));
+        appended += 1;
+        appended
+    };
+    for _ in 0..2 {
+        let (before, mut run) = (append(), rig.run(setting(&blobs, json!({}), json!({}))));
+        crate::support::until(
+            "later records",
+            || (append(), rig.handler.numbers().len()),
+            |(_, got)| *got > before + 20,
+        );
+        run.stop();
+    }
+    let (all, _run) = (append(), rig.run(setting(&blobs, json!({}), json!({}))));
+    until_eq("the records", (0..all).collect::<Vec<_>>(), || rig.handler.numbers());
+    for (event, line) in rig.handler.handled().iter().zip(1..) {
+        assert!(text(&event["id"]).ends_with(&format!(":{line}:in/PT1H.json")), "{event}");
+        assert!(text(&event["systemproperties"]).ends_with(&format!(r#""line":{line}}}"#)), "{event}");
+    }
+}
+
+#[test]
+fn an_archived_blob_is_named_and_read_once_it_is_back() {
+    let (blobs, rig) = (Store::new("PENSTOCK_TEST_STORAGE"), Rig::new(""));
+    blobs.put([("in/a", lines(0..1, 0)), ("in/b", lines(1..3, 0)), ("in/c", lines(3..4, 0))]);
+    blobs.set_archived("in/b", true);
+    let run = rig.run(setting(&blobs, json!({}), json!({})));
+    run.says("blob in/b: it is archived; set its tier to Hot or Cool");
+    rig.handler.gets_once([0]);
+    blobs.set_archived("in/b", false);
+    rig.handler.gets_once(0..4);
+}

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use azure_storage::{CloudLocation, ConnectionString};
-use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient, PublicAccess};
+use azure_storage_blobs::prelude::{AccessTier, ClientBuilder, ContainerClient, PublicAccess};
 use futures::TryStreamExt;
 
 use super::{RUNTIME, Value, json, setting, text, unique, until_eq};
@@ -46,6 +46,21 @@ impl Store {
         for (name, content) in blobs {
             RUNTIME.block_on(self.client.blob_client(name).put_block_blob(content).into_future()).unwrap();
         }
+    }
+
+    /// Makes an append blob if there is none.
+    pub fn append(&self, name: &str, text: &str) {
+        self.put::<String>([]);
+        let blob = self.client.blob_client(name);
+        if !RUNTIME.block_on(blob.exists()).unwrap() {
+            RUNTIME.block_on(blob.put_append_blob().into_future()).unwrap();
+        }
+        RUNTIME.block_on(blob.append_block(text.to_owned()).into_future()).unwrap();
+    }
+
+    pub fn set_archived(&self, name: &str, is_archived: bool) {
+        let tier = if is_archived { AccessTier::Archive } else { AccessTier::Hot };
+        RUNTIME.block_on(self.client.blob_client(name).set_blob_tier(tier).into_future()).unwrap();
     }
 
     /// As Microsoft's clients write one.

@@ -16,9 +16,11 @@ const AT_ONCE: usize = 32;
 /// Of all downloads ahead together.
 const BYTES: u64 = 4 << 20;
 
+type Download = Task<Result<Chunk, Problem>>;
+
 pub struct Ahead {
     later: std::iter::Peekable<Box<dyn Iterator<Item = Listed> + Send + Sync>>,
-    next: VecDeque<(Listed, Option<Task<Result<Chunk, Problem>>>)>,
+    next: VecDeque<(Listed, Option<Download>)>,
 }
 
 impl Ahead {

@@ -64,7 +64,10 @@ impl Decoder {
                 Ok(Some(record)) => output.add(record)?,
                 Ok(None) | Err(Stop::Pending) => break,
                 Err(Stop::Undecodable(why)) => {
-                    output.add(Record { fault: Some(format!("the rest cannot be decoded: {why}")), ..Record::default() })?;
+                    output.add(Record {
+                        fault: Some(format!("the rest cannot be decoded: {why}")),
+                        ..Record::default()
+                    })?;
                     break;
                 }
             }

@@ -4,6 +4,8 @@ mod ahead;
 mod decoder;
 mod listing;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::{sync::Arc, time::Duration};
@@ -52,14 +54,21 @@ impl BlobsInput {
         }
     }
 
-    async fn follow(&self, walk: &mut Walk<'_>, reading: &mut Reading, outlet: &mut dyn Outlet) -> Result<(), Interruption> {
+    async fn follow(
+        &self,
+        walk: &mut Walk<'_>,
+        reading: &mut Reading,
+        outlet: &mut dyn Outlet,
+    ) -> Result<(), Interruption> {
         let mut is_flowing = false;
         loop {
             match walk.next().await? {
                 Step::Archived(event) if !reading.notes.done.contains(event.sequence) => {
                     let remedy = "set its tier to Hot or Cool, and reading goes on once it is rehydrated; or pass it \
                                   with `penstock skip`";
-                    return Err(Reason::EventUnreadable.because(format!("{}; {remedy}", event.fault.unwrap_or_default())).into());
+                    return Err(Reason::EventUnreadable
+                        .because(format!("{}; {remedy}", event.fault.unwrap_or_default()))
+                        .into());
                 }
                 Step::Record(event) | Step::Archived(event) => {
                     // Not before, or a blob that cannot be read would end its own stall at each try.
@@ -169,7 +178,8 @@ impl Input for BlobsInput {
         if sequence <= from.0.sequence {
             return Ok(None);
         }
-        let is_it = |step: &Step| matches!(step, Step::Record(event) | Step::Archived(event) if event.sequence >= sequence);
+        let is_it =
+            |step: &Step| matches!(step, Step::Record(event) | Step::Archived(event) if event.sequence >= sequence);
         self.search(from, sequence, is_it).await
     }
 

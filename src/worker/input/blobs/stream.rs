@@ -43,7 +43,12 @@ pub struct Stream {
 
 impl Stream {
     /// `whole` is all of a blob that has been downloaded ahead.
-    pub async fn open(blobs: &Blobs, blob: Listed, mut part: Option<Part>, whole: Option<Vec<u8>>) -> Result<Self, Problem> {
+    pub async fn open(
+        blobs: &Blobs,
+        blob: Listed,
+        mut part: Option<Part>,
+        whole: Option<Vec<u8>>,
+    ) -> Result<Self, Problem> {
         let mut known = whole.map(|bytes| (0, bytes));
         if let Some(part) = &mut part
             && let Some(seam) = part.from.as_ref().map(|from| from.seam).filter(|seam| seam.start < blob.size)

@@ -165,9 +165,11 @@ impl<'a> Walk<'a> {
     async fn follow(&mut self, flow: Flow) -> Result<(), Interruption> {
         match flow {
             Flow::Opened(counting) => {
-                let earlier = self.stream.as_ref().and_then(|it| it.part.as_ref()?.from.as_ref()).map_or(0, |it| it.records);
+                let earlier =
+                    self.stream.as_ref().and_then(|it| it.part.as_ref()?.from.as_ref()).map_or(0, |it| it.records);
                 // A count that was made in another way says nothing, so the blob is read from its start.
-                self.to_skip = if counting == self.position.counting { self.position.records.saturating_sub(earlier) } else { 0 };
+                self.to_skip =
+                    if counting == self.position.counting { self.position.records.saturating_sub(earlier) } else { 0 };
                 (self.position.records, self.position.counting) = (earlier + self.to_skip, counting);
             }
             Flow::Record(_) if self.to_skip > 0 => self.to_skip -= 1,
@@ -202,7 +204,8 @@ impl<'a> Walk<'a> {
         }
         // Only the start may have a negative number, and a blob without records leaves the start behind too.
         (self.position.ended, self.sequence) = (true, self.sequence.max(0));
-        let passed = Position { sequence: self.sequence, offset: self.position.offset(), enqueued: Some(self.arrival()) };
+        let passed =
+            Position { sequence: self.sequence, offset: self.position.offset(), enqueued: Some(self.arrival()) };
         self.steps.push_back(Step::Progress(Progress::Passed(passed)));
     }
 
@@ -211,7 +214,8 @@ impl<'a> Walk<'a> {
     }
 
     fn event(&mut self, mut record: Record) -> Box<Event> {
-        (self.sequence, self.position.records) = (self.sequence.saturating_add(1), self.position.records.saturating_add(1));
+        (self.sequence, self.position.records) =
+            (self.sequence.saturating_add(1), self.position.records.saturating_add(1));
         let name = &self.position.rank.1;
         record.fault = record.fault.map(|fault| {
             let line = record.line.map(|line| format!(", line {line}")).unwrap_or_default();

@@ -67,7 +67,13 @@ impl Input for HubInput {
         Ok(hub::backlog(start_at, position, &self.client.partition(id).await?, created))
     }
 
-    async fn event(&self, id: &str, _: (&Position, &Notes), sequence: i64, epoch: Option<i64>) -> Result<Option<Event>, Problem> {
+    async fn event(
+        &self,
+        id: &str,
+        _: (&Position, &Notes),
+        sequence: i64,
+        epoch: Option<i64>,
+    ) -> Result<Option<Event>, Problem> {
         let partition = self.client.partition(id).await?;
         if partition.is_empty || partition.last.sequence < sequence {
             return Ok(None);

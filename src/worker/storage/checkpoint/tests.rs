@@ -175,7 +175,7 @@ async fn a_checkpoint_that_cannot_be_understood_is_never_replaced() {
     for (metadata, body) in [
         (serde_json::json!({"sequencenumber": "seven"}), ""),
         (serde_json::json!({"offset": "7'"}), ""),
-        (serde_json::json!({"sequencenumber": "7", "penstockversion": "2"}), ""),
+        (serde_json::json!({"sequencenumber": "7", "penstockversion": "3"}), ""),
         (serde_json::json!({"position": "7"}), ""),
         (serde_json::json!({}), r#"{"Offset": "7"}"#),
         (ours, r#"{"done": 1}"#),
@@ -192,8 +192,16 @@ fn vector(name: &str) -> serde_json::Value {
 }
 
 #[tokio::test]
-async fn the_first_format_opens_whole() {
-    for vector in ["checkpoint-v1", "checkpoint-v1-strikes", "checkpoint-v1-marks"].map(vector) {
+async fn each_format_opens_whole() {
+    for vector in [
+        "checkpoint-v1",
+        "checkpoint-v1-strikes",
+        "checkpoint-v1-marks",
+        "checkpoint-v2-records",
+        "checkpoint-v2-appends",
+    ]
+    .map(vector)
+    {
         let rig = Rig::with(NAME, vector["metadata"].clone(), &vector["body"].to_string()).await;
         let Checkpoint { position, notes, claim, marks, .. } = rig.checkpoint(NAME).await;
         let (metadata, body) = encode(&position.unwrap(), &notes, &claim.unwrap(), marks);
