@@ -48,6 +48,9 @@ pub struct Args {
     /// Give offsets as a geo-replicated hub does, and refuse those that are plain numbers
     #[arg(long)]
     geo_replicated: bool,
+    /// Describe hubs and partitions without the fields that a client can do without
+    #[arg(long)]
+    terse: bool,
     /// Refuse readers as Azure does in this case, until SIGUSR1
     #[arg(long, value_name = "CASE")]
     refuse: Option<Trouble>,
@@ -78,19 +81,20 @@ pub async fn run(args: Args) -> Result<(), Error> {
         arrival_time_field: args.arrival_time_field,
         has_producer_times: args.producer_times,
         is_geo_replicated: args.geo_replicated,
+        is_terse: args.terse,
         trouble: args.refuse.into(),
     };
     let namespace = Arc::new(Namespace::new(args.hubs, settings));
     tokio::spawn(devhub::serve(listener, namespace.clone()));
     loop {
         tokio::select! {
-                   _ = detach.recv() => {
-        namespace.end_trouble();
-        namespace.detach_readers();
+            _ = detach.recv() => {
+                namespace.end_trouble();
+                namespace.detach_readers();
+            }
+            _ = grow.recv() => namespace.add_partitions(),
+            Some(()) = async { revoke.as_mut()?.recv().await } => namespace.revoke_first_key(),
+            () = shutdown.cancelled() => return Ok(()),
         }
-                   _ = grow.recv() => namespace.add_partitions(),
-                   Some(()) = async { revoke.as_mut()?.recv().await } => namespace.revoke_first_key(),
-                   () = shutdown.cancelled() => return Ok(()),
-               }
     }
 }

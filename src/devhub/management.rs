@@ -17,6 +17,9 @@ use crate::adapters::amqp::{
     section::{APPLICATION_PROPERTIES, PROPERTIES, VALUE},
 };
 
+const DISPENSABLE: [&str; 5] =
+    ["type", "created_at", "partition_count", "last_enqueued_sequence_number_epoch", "is_partition_empty"];
+
 /// What a connection has been allowed so far.
 #[derive(Default)]
 pub struct Permits(Vec<Permit>);
@@ -81,9 +84,13 @@ pub fn answer(node: &str, request: &Message, namespace: &Namespace, permits: &mu
 fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Result<Value, Refusal> {
     let hub = namespace.hub(name)?;
     let time = |millis| Value::Timestamp(Timestamp::from_milliseconds(millis));
+    let reply = |mut fields: Vec<(&'static str, Value)>| {
+        fields.retain(|(name, _)| !namespace.settings.is_terse || !DISPENSABLE.contains(name));
+        map(fields)
+    };
     let Some(id) = partition else {
         let ids: Vec<Value> = (0..hub.partitions.read().len()).map(|id| id.to_string().into()).collect();
-        return Ok(map([
+        return Ok(reply(vec![
             ("name", hub.config.name.as_str().into()),
             ("type", "com.microsoft:eventhub".into()),
             ("created_at", time(namespace.created.as_millisecond())),
@@ -96,7 +103,7 @@ fn describe(namespace: &Namespace, name: &str, partition: Option<&str>) -> Resul
     let (sequence, offset, enqueued) = log.last().map_or((-1, "-1".to_owned(), 0), |last| {
         (last.sequence, offset_text(last.sequence, last.offset, namespace.settings.is_geo_replicated), last.enqueued)
     });
-    Ok(map([
+    Ok(reply(vec![
         ("name", hub.config.name.as_str().into()),
         ("type", "com.microsoft:partition".into()),
         ("partition", id.into()),

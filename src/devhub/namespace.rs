@@ -59,6 +59,8 @@ pub struct Settings {
     /// Those times stand as they are, also before an earlier event's or the hub's creation.
     pub has_producer_times: bool,
     pub is_geo_replicated: bool,
+    /// Its replies lack fields, as those of IoT Hub or an emulator may.
+    pub is_terse: bool,
     pub trouble: RwLock<Option<Trouble>>,
 }
 
@@ -76,6 +78,7 @@ impl Default for Settings {
             arrival_time_field: None,
             has_producer_times: false,
             is_geo_replicated: false,
+            is_terse: false,
             trouble: None.into(),
         }
     }

@@ -1,20 +1,20 @@
 //! Reading a hub. The SDK's own recovery is off, because it silently reattaches at the first start position.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
 use azure_core_amqp::AmqpTransport;
-use azure_messaging_eventhubs::{ConsumerClient, RetryOptions};
+use azure_messaging_eventhubs::{ConsumerClient, EventHubsError, RetryOptions, error::ErrorKind};
 use futures::StreamExt;
 use jiff::Timestamp;
 
 use super::{
     HubAccess,
     connection_string::HubCredential,
-    direct::{Destination, DirectLink},
+    direct::{Destination, DirectLink, Questions},
     identity, message, pace,
     relay::Relay,
     sdk_link::SdkLink,
@@ -60,6 +60,9 @@ pub struct Hub {
     /// For a direct link. Its address lacks the partition.
     destination: Destination,
     token: Token,
+    /// Made when the client has refused a reply, and then used in its place.
+    questions: OnceLock<Questions>,
+    name: String,
     target: Target,
     /// Names the consumer group, whose questions are paced together.
     group: String,
@@ -110,13 +113,45 @@ impl Hub {
         };
         let group = format!("{}/{hub}/{consumer_group}", access.namespace).to_lowercase();
         let round_trip = start.elapsed() / ROUND_TRIPS_TO_OPEN;
-        Ok(Self { client, relay, destination, token, target, group, round_trip, renewal: Instant::now() + lifetime })
+        Ok(Self {
+            client,
+            relay,
+            destination,
+            token,
+            questions: OnceLock::new(),
+            name: hub.clone(),
+            target,
+            group,
+            round_trip,
+            renewal: Instant::now() + lifetime,
+        })
     }
 
     async fn direct_link(&self, attach: Attach<'_>) -> Result<DirectLink, Problem> {
         let to =
             Destination { address: format!("{}{}", self.destination.address, attach.id), ..self.destination.clone() };
         DirectLink::open(to, &self.token, &self.target, attach).await
+    }
+
+    /// `None` if the client cannot take the hub's replies.
+    async fn ask_client<T>(
+        &self,
+        question: impl Future<Output = Result<T, EventHubsError>>,
+    ) -> Result<Option<T>, Problem> {
+        if self.questions.get().is_some() {
+            return Ok(None);
+        }
+        let answer = async {
+            match question.await {
+                Err(error) if matches!(error.kind, ErrorKind::InvalidManagementResponse) => Ok(None),
+                answer => answer.map(Some),
+            }
+        };
+        self.target.call(answer).await
+    }
+
+    fn questions(&self) -> &Questions {
+        self.questions.get_or_init(|| Questions::new(self.destination.clone(), &self.name, self.token.clone()))
     }
 
     async fn first_of(&self, link: &dyn Link) -> Result<Event, Problem> {
@@ -137,13 +172,21 @@ impl HubClient for Hub {
 
     async fn info(&self) -> Result<HubInfo, Problem> {
         pace::turn(&self.group).await;
-        let hub = self.target.call(self.client.get_eventhub_properties()).await?;
+        let Some(hub) = self.ask_client(self.client.get_eventhub_properties()).await? else {
+            return self.target.in_time(self.questions().info()).await?.map_err(|error| error.explain(&self.target));
+        };
         Ok(HubInfo { partitions: hub.partition_ids, created: hub.created_on.and_then(message::timestamp) })
     }
 
     async fn partition(&self, id: &str) -> Result<PartitionInfo, Problem> {
         pace::turn(&self.group).await;
-        let info = self.target.call(self.client.get_partition_properties(id)).await?;
+        let Some(info) = self.ask_client(self.client.get_partition_properties(id)).await? else {
+            return self
+                .target
+                .in_time(self.questions().partition(id))
+                .await?
+                .map_err(|error| error.explain(&self.target));
+        };
         let last = match info.last_enqueued_sequence_number {
             ..0 => Position::start(),
             sequence => Position {

@@ -13,6 +13,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 const LIFETIME_SECONDS: i64 = 3600;
 
 /// It has no `Debug`, because it is a secret.
+#[derive(Clone)]
 pub struct Token {
     pub kind: &'static str,
     pub text: String,

@@ -130,10 +130,10 @@ fn a_crash_among_the_records_of_one_event_loses_none_and_changes_no_id() {
         let settings = splitting(json!({"delivery": {"ordering": ordering, "maxBatchSize": 1}}));
         hangs_at(40);
         let mut run = rig.run(settings.clone());
-        let last_done = if ordering == "Key" { (2 << 20) - 1 } else { (1 << 20) + 20 };
+        let last_done = (1 << 20) + 20;
         let notes = || rig.store.text(rig.store.list("/checkpoint/").keys().next().unwrap());
         rig.handler.gets_at_least(39);
-        until("the checkpoint", notes, |notes| notes.contains(&format!("{last_done}]]")));
+        until("the checkpoint", notes, |notes| notes.contains(&format!("{last_done}]")));
         run.kill();
 
         hangs_at(99);

@@ -89,6 +89,21 @@ fn a_checkpoint_whose_offset_is_of_no_use_resumes_by_its_sequence_number() {
 }
 
 #[test]
+fn a_hub_whose_replies_lack_fields_is_checked_and_read() {
+    let hub = Hub::start(LOOPBACK, &["--hub", "orders:2", "--terse"]);
+    let rig = Rig::new(&hub.connection());
+    hub.send_to(1, (0..3).map(order));
+    let (passes, report) = check(&rig, json!({}));
+    assert!(passes, "{report}");
+    let _run = rig.run(with(json!({"startAt": "Latest"})));
+    until("the checkpoints", || rig.store.list("/checkpoint/").len(), |count| *count == 2);
+    rig.store.passes(3);
+    hub.send_to(0, [order(3)]);
+    hub.send_to(1, [order(4)]);
+    rig.handler.gets_once([3, 4]);
+}
+
+#[test]
 fn a_checkpoint_with_only_an_offset_resumes_after_it() {
     for (sequence, waiting) in [(String::new(), 5), (i64::MIN.to_string(), 0)] {
         let hub = Hub::start(LOOPBACK, &["--hub", "orders:1"]);

@@ -6,7 +6,9 @@
 mod connection;
 mod error;
 mod handshake;
+mod questions;
 mod receiving;
+mod request;
 
 use std::sync::{
     Arc,
@@ -19,6 +21,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 pub use handshake::Destination;
+pub use questions::Questions;
 use receiving::Receiving;
 use tokio::sync::Mutex;
 

@@ -162,7 +162,7 @@ async fn a_new_reader_meets_the_same_records_under_the_same_ids_wherever_the_las
 async fn an_append_blob_that_is_made_anew_is_read_from_its_start_under_new_ids() {
     let (container, mut reader) = (Arc::new(Container::default()), Reader::new());
     let mut ids = std::collections::BTreeSet::new();
-    for text in ["1\n2\n", "3\n4\n5\n", "6\n7\n8\n", "9\n"] {
+    for text in ["1\n2\n", "3\n4\n5\n", "6\n7\n8\n", "99\n"] {
         container.put("log", text, true);
         container.wait(5);
         let found = reader.read(&blobs(&container), usize::MAX).await;
