@@ -63,16 +63,22 @@ spec:
                 description: The name of one of its inputs.
                 type: string
               letters:
-                description: "For `Show`, `Export`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`."
+                description: "For `Show`, `Export`, `Replay` and `Purge`: dead letters of that hub partition, as `sequence number-enqueued time`,\nand then `-record` for a record of an event."
                 items:
-                  maxLength: 40
-                  pattern: ^[0-9]+-[0-9]+$
+                  maxLength: 48
+                  pattern: ^[0-9]+-[0-9]+(-[0-9]+)?$
                   type: string
                 maxItems: 200
                 type: array
               pause:
                 description: "For `Peek`: take the hub partition from its reader for a moment, at a checkpoint."
                 type: boolean
+              record:
+                description: "For `Skip` and `Peek`: which record of that event, from 1, where `decode` splits a hub's events."
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               select:
                 description: "For `List` and `Summary`: which dead letters."
                 properties:
@@ -182,6 +188,11 @@ spec:
                       type: string
                     lastError:
                       type: string
+                    record:
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     sequenceNumber:
                       format: int64
                       type: integer
@@ -247,6 +258,12 @@ spec:
                 description: "For `List`, `Summary`, `Show` and `Peek`: there is more."
                 nullable: true
                 type: string
+              record:
+                description: Which record of that event.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               results:
                 description: For `Export`, `Replay` and `Purge`.
                 items:

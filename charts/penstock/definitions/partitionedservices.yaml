@@ -465,7 +465,7 @@ spec:
                           pattern: ^[$A-Za-z0-9][-A-Za-z0-9._]*$
                           type: string
                         container:
-                          description: A container of JSON-lines or JSON-array blobs, each written once. They are read in order of last modification.
+                          description: The container. Its blobs are read in order of last modification, and append blobs as they grow.
                           maxLength: 63
                           type: string
                           x-kubernetes-validations:
@@ -519,6 +519,48 @@ spec:
                       x-kubernetes-validations:
                       - message: write either connectionSecretRef, or accountUrl and workloadIdentity
                         rule: has(self.connectionSecretRef) != has(self.workloadIdentity) && has(self.accountUrl) == has(self.workloadIdentity)
+                    decode:
+                      description: How bodies or blobs are unpacked and split into events.
+                      properties:
+                        compression:
+                          description: "`Gzip`: bodies and blobs that are gzip are unpacked. Others pass as they are."
+                          enum:
+                          - Gzip
+                          - null
+                          nullable: true
+                          type: string
+                        delimiter:
+                          description: "For `Csv`: what stands between fields. By default it is the comma, semicolon, tab or bar that the header has."
+                          maxLength: 8
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write one ASCII character that is no double quote
+                            rule: self.matches('^[\\t !#-~]$')
+                        format:
+                          description: "`Json` documents, `JsonLines`, `Csv` with a header, or an `Avro` container. Each record is an event."
+                          enum:
+                          - Json
+                          - JsonLines
+                          - Csv
+                          - Avro
+                          - null
+                          nullable: true
+                          type: string
+                        split:
+                          description: A JSON pointer, such as `/records`, to an array whose elements are the events. `""` is a top-level array.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a JSON pointer, such as /records
+                            rule: self == '' || self.startsWith('/')
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "delimiter needs format: Csv"
+                        rule: "!has(self.delimiter) || has(self.format) && self.format == 'Csv'"
+                      - message: a row of CSV has no array to split
+                        rule: "!has(self.split) || !has(self.format) || self.format != 'Csv'"
                     eventHub:
                       description: The hub to read.
                       nullable: true
