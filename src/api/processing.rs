@@ -50,11 +50,6 @@ impl Input {
         hub.or_else(|| self.blobs.as_ref().map(|blobs| (&*blobs.container, &*blobs.consumer_group)))
     }
 
-    /// The fingerprint of `decode`, where that numbers the records of a hub's events.
-    pub fn record_numbering(&self) -> Option<String> {
-        (self.event_hub.is_some() && self.decode.makes_records()).then(|| self.decode.fingerprint())
-    }
-
     pub fn secret(&self) -> Option<&SecretRef> {
         match &self.event_hub {
             Some(hub) => hub.connection_secret_ref.as_ref(),

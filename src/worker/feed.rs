@@ -63,9 +63,9 @@ pub fn start(
 ) -> FeedHandle {
     let GrantedPartition { grant, input: spec, .. } = &context.job.partitions[partition];
     let (sender, items) = mpsc::channel(BUFFER_EVENTS);
-    let account = context.memory.open_account();
     // A blob input decodes for itself.
     let decodes = spec.event_hub.is_some() && !is_default(&spec.decode);
+    let account = if decodes { context.memory.open_account_for_records() } else { context.memory.open_account() };
     let due = watch::Sender::new(None);
     let reading = Reading {
         id: grant.hub_partition.id.clone(),

@@ -51,7 +51,22 @@ impl Memory {
     }
 
     pub fn open_account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account { memory: self.clone(), balance: Mutex::default(), freed: Notify::new() })
+        Arc::new(Account {
+            memory: self.clone(),
+            balance: Mutex::default(),
+            freed: Notify::new(),
+            is_for_records: false,
+        })
+    }
+
+    /// For the records of events that another account holds.
+    pub fn open_account_for_records(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(Account {
+            memory: self.clone(),
+            balance: Mutex::default(),
+            freed: Notify::new(),
+            is_for_records: true,
+        })
     }
 }
 
@@ -82,6 +97,9 @@ pub struct Account {
     memory: Arc<Memory>,
     balance: Mutex<Balance>,
     freed: Notify,
+    /// Events may have borrowed all there is, and repay only when their records have gone. So it borrows out of turn, and
+    /// has room for one record whatever is left.
+    is_for_records: bool,
 }
 
 impl Account {
@@ -106,7 +124,8 @@ impl Account {
                 Err(wait) => wait,
             };
             let (needs_loan, is_first) = (matches!(wait, Wait::Loan { .. }), self.note(wait));
-            let queues = needs_loan && is_first && waiting.turn.is_none() && bytes as u64 > SMALL;
+            let queues =
+                needs_loan && is_first && waiting.turn.is_none() && bytes as u64 > SMALL && !self.is_for_records;
             tokio::select! {
                 biased;
                 turn = self.memory.turn.lock(), if queues => waiting.turn = Some(turn),
@@ -142,7 +161,8 @@ impl Account {
             if needs_overdraft && balance.has_suspects && !memory.is_overdrawn.swap(true, Ordering::Relaxed) {
                 balance.has_overdraft = true;
             }
-            if !may_borrow || excess > 0 && !(needs_overdraft && balance.has_overdraft) {
+            let is_first_record = self.is_for_records && balance.arriving + balance.in_pipeline == 0;
+            if !is_first_record && (!may_borrow || excess > 0 && !(needs_overdraft && balance.has_overdraft)) {
                 return Err(Wait::Loan { since: clock::instant() });
             }
             *lent += loan;
@@ -341,5 +361,18 @@ mod tests {
         let message = account.stall(clock::instant()).unwrap().message;
         assert!(message.contains("takes 17 MiB") && message.contains("88Mi"), "{message}");
         assert!(other.try_charge(16 * MIB).is_some());
+    }
+
+    #[tokio::test]
+    async fn records_go_one_at_a_time_when_their_events_have_all_the_memory() {
+        let [events, waiting, ..] = accounts();
+        let (_whole, records) = (events.charge(16 * MIB).await, events.memory.open_account_for_records());
+        let mut next_event = waiting.charge(16 * MIB).boxed();
+        assert!(poll!(&mut next_event).is_pending());
+        records.try_charge(5 * MIB).unwrap().keep();
+        let mut second = records.charge(5 * MIB).boxed();
+        assert!(poll!(&mut second).is_pending());
+        records.set_in_pipeline(0, false);
+        assert!(poll!(&mut second).is_ready());
     }
 }

@@ -272,6 +272,7 @@ impl ContainerClient for Container {
             size: blob.properties.content_length,
             appended_since: (blob.properties.blob_type == BlobType::AppendBlob)
                 .then(|| blob.properties.creation_time.unix_timestamp()),
+            is_quiet: false,
         };
         let next = page.next_marker.map(|marker| marker.as_str().to_owned());
         Ok(Listing {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use base64::prelude::*;
 use hyper::HeaderMap;
 use serde::Serialize;
 use serde_json::{
@@ -17,8 +18,10 @@ use super::{
 };
 use crate::{
     api::{Dialect, Endpoint},
-    rules::delivery::Outcome,
+    rules::{delivery::Outcome, event::Event},
 };
+
+const BYTES: &str = "application/octet-stream";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +79,7 @@ fn write_event(
     let mut event = cloudevents::wrap(enveloped, dialect);
     (event.r#type, event.topic, event.pubsubname) = ("com.dapr.event.sent", Some(topic), Some(pubsubname));
     event.traceid.clone_from(&event.traceparent);
-    event.datacontenttype.get_or_insert("application/octet-stream");
+    event.datacontenttype.get_or_insert(BYTES);
     event.write(body)
 }
 
@@ -96,9 +99,15 @@ impl Format for Dapr {
         }
         let entry = |body: &mut Vec<u8>, (index, enveloped): (usize, &Enveloped<'_>)| {
             let metadata = dapr_metadata::for_entry(enveloped.1);
-            open_object(body, &Entry { entry_id: index.to_string(), metadata, content_type: cloudevents::SINGLE })?;
+            let content_type = if dialect.raw_payload { BYTES } else { cloudevents::SINGLE };
+            open_object(body, &Entry { entry_id: index.to_string(), metadata, content_type })?;
             body.extend(br#","event":"#);
-            write_event(body, *enveloped, dialect).map(|()| body.push(b'}'))
+            match dialect.raw_payload {
+                true => serde_json::to_writer(&mut *body, &BASE64_STANDARD.encode(&enveloped.1.body))?,
+                false => write_event(body, *enveloped, dialect)?,
+            }
+            body.push(b'}');
+            Ok(())
         };
         let (topic, pubsubname) = names(first, dialect);
         let bulk = Bulk {
@@ -125,6 +134,11 @@ impl Format for Dapr {
             dapr_metadata::add_headers(&mut headers, first.1, dialect.property_headers);
         }
         headers
+    }
+
+    /// Dapr's publisher puts it in the CloudEvent.
+    fn trace(&self, event: &Event) -> Option<Trace> {
+        Trace::in_body(event).or_else(|| Trace::of(event))
     }
 
     fn reads_answers(&self) -> bool {
@@ -175,7 +189,7 @@ fn status(of: &Value) -> Option<Status> {
     fields(of, "status").filter_map(read).max()
 }
 
-/// Dapr's releases differ on an entry with an empty status, so that is retried.
+/// An entry with an empty status is retried, as by Dapr.
 fn entry_statuses(body: &Value, events: usize) -> Vec<Status> {
     let mut given: BTreeMap<&str, Option<Status>> = BTreeMap::new();
     for entry in fields(body, "statuses").filter_map(Value::as_array).flatten() {

@@ -22,11 +22,15 @@ const SYSTEM: [&str; 6] = [
     "iothub-enqueuedtime",
 ];
 /// These, and all that begin with `content-`, say how a request is to be read. A producer has no say in that.
-const RESERVED: [&str; 10] = [
+const RESERVED: [&str; 14] = [
     "connection",
     "expect",
     "host",
+    "http2-settings",
     "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
     "te",
     "trailer",
     "transfer-encoding",
@@ -62,15 +66,10 @@ fn text(json: &str) -> String {
     plain.unwrap_or_else(|| json.to_owned())
 }
 
-fn hyphenated(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
-}
-
-/// A property is there under Dapr's spelling of its name, and under its own.
+/// A property does not replace one of the hub's facts.
 pub fn for_entry(event: &Event) -> BTreeMap<String, String> {
     let mut metadata = BTreeMap::new();
     for (name, value) in entries(event, true) {
-        metadata.entry(hyphenated(&name)).or_insert_with(|| value.clone());
         metadata.entry(name).or_insert(value);
     }
     metadata
@@ -80,7 +79,7 @@ pub fn for_entry(event: &Event) -> BTreeMap<String, String> {
 pub fn add_headers(headers: &mut HeaderMap, event: &Event, with_properties: bool) {
     let mut room = HEADER_BYTES;
     for (name, value) in entries(event, with_properties) {
-        let (Ok(name), Ok(value)) = (HeaderName::try_from(hyphenated(&name)), HeaderValue::try_from(value)) else {
+        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
             continue;
         };
         let size = name.as_str().len() + value.len() + ": \r\n".len();

@@ -3,7 +3,7 @@
 use hyper::HeaderMap;
 use serde::Serialize;
 
-use super::answer::Answer;
+use super::{answer::Answer, trace::Trace};
 use crate::{
     api::Endpoint,
     rules::{delivery::Outcome, event::Event},
@@ -24,6 +24,10 @@ pub trait Format {
     /// Those beside the content type and the trace.
     fn headers(&self, _: &Endpoint, _: &[Enveloped<'_>]) -> HeaderMap {
         HeaderMap::new()
+    }
+
+    fn trace(&self, event: &Event) -> Option<Trace> {
+        Trace::of(event)
     }
 
     /// Whether the body of a 2xx says what became of the events. Then no status code means that an event is bad.

@@ -5,6 +5,10 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::prelude::*;
+use hyper::{
+    HeaderMap,
+    header::{HeaderName, HeaderValue},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -15,7 +19,7 @@ use super::{
 };
 use crate::{
     api::Endpoint,
-    rules::{delivery::Outcome, properties::Properties, tagged::Tagged},
+    rules::{delivery::Outcome, event::Event, properties::Properties, tagged::Tagged},
 };
 
 /// .NET's `DateTime`, with no zone.
@@ -34,10 +38,11 @@ fn untagged(properties: &Properties) -> Map<String, Value> {
     properties.to_map().into_iter().map(|(name, value)| (name, plain(value))).collect()
 }
 
-fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
-    let [key, offset, sequence, enqueued] = [
+fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 7] {
+    let [key, offset, offset_string, sequence, enqueued] = [
         ("PartitionKey", json!(event.partition_key)),
         ("Offset", json!(event.offset)),
+        ("OffsetString", json!(event.offset)),
         ("SequenceNumber", json!(event.sequence)),
         ("EnqueuedTimeUtc", json!(date(event.enqueued))),
     ];
@@ -51,16 +56,37 @@ fn facts((envelope, event): &Enveloped<'_>) -> [(&'static str, Value); 6] {
     system.extend(
         annotations.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.to_owned(), value)),
     );
-    system.extend([&key, &offset, &sequence, &enqueued].map(|(name, value)| ((*name).to_owned(), value.clone())));
+    system
+        .extend([&key, &offset_string, &sequence, &enqueued].map(|(name, value)| ((*name).to_owned(), value.clone())));
+    system.insert("Offset".to_owned(), event.offset.parse::<i64>().unwrap_or(-1).into());
+    for name in ["message-id", "correlation-id"] {
+        system.get_mut(name).into_iter().filter(|id| id.is_number()).for_each(|id| *id = id.to_string().into());
+    }
     system.extend(envelope.replay_id(event).map(|id| ("replayid".to_owned(), json!(id))));
     [
         key,
         offset,
+        offset_string,
         sequence,
         enqueued,
         ("Properties", untagged(&event.properties).into()),
         ("SystemProperties", system.into()),
     ]
+}
+
+/// The fields of a body that is a JSON object, which the host offers to binding expressions.
+fn binding_data(event: &Event) -> impl Iterator<Item = (String, Value)> {
+    let fields: Map<String, Value> = serde_json::from_slice(event.text()).unwrap_or_default();
+    fields.into_iter().filter(|(name, _)| !name.to_lowercase().ends_with("trigger")).filter_map(|(name, value)| {
+        let text = match value {
+            Value::Object(_) => return Some((name, value)),
+            Value::Array(_) | Value::Null => return None,
+            Value::String(text) => text,
+            Value::Bool(flag) => if flag { "True" } else { "False" }.to_owned(),
+            Value::Number(number) => number.to_string(),
+        };
+        Some((name, Value::from(text).to_string().into()))
+    })
 }
 
 #[derive(Serialize)]
@@ -107,11 +133,22 @@ impl Format for Functions {
                 metadata[name] =
                     if value.is_object() || name == "EnqueuedTimeUtc" { value } else { value.to_string().into() };
             }
+            // A producer has no say in the hub's facts.
+            for (name, value) in binding_data(first.1).filter(|_| !dialect.raw_payload) {
+                if metadata.get(&name).is_none() {
+                    metadata[name] = value;
+                }
+            }
             if dialect.raw_payload { content(first).into_owned() } else { serde_json::to_string(&content(first))? }
         };
         let binding = dialect.binding_name.as_deref().unwrap_or_default();
         serde_json::to_writer(body, &Invocation { data: BTreeMap::from([(binding, data)]), metadata })
             .map(|()| "application/json")
+    }
+
+    fn headers(&self, _: &Endpoint, _: &[Enveloped<'_>]) -> HeaderMap {
+        let id = HeaderValue::try_from(uuid::Uuid::new_v4().to_string());
+        id.into_iter().map(|id| (HeaderName::from_static("x-azure-functions-invocationid"), id)).collect()
     }
 
     fn reads_answers(&self) -> bool {

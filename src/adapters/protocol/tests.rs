@@ -245,7 +245,7 @@ fn dapr_gets_its_headers_and_no_property_changes_the_request() {
         "iothub-enqueuedtime": "2026-01-02T03:04:05Z",
     });
     assert_eq!(headers(json!({"protocol": "Dapr"})), expected);
-    expected["a-b"] = json!("hi");
+    expected["a_b"] = json!("hi");
     assert_eq!(headers(json!({"protocol": "Dapr", "propertyHeaders": true})), expected);
     assert_eq!(headers(json!({"batch": false})), json!({}));
 }
@@ -257,7 +257,7 @@ fn functions_gets_times_and_bytes_as_strings_and_the_hubs_annotations() {
         "iothub-connection-device-id": "pump", "iothub-enqueuedtime": "2026-01-02T03:04:05.5Z",
         "x-opt-sequence-number": 42, "x-opt-offset": "900", "x-opt-partition-key": "alice",
         "x-opt-enqueued-time": "2026-01-02T03:04:05.678+00:00",
-        "SequenceNumber": 42, "Offset": "900", "PartitionKey": "alice", "EnqueuedTimeUtc": "2026-01-02T03:04:05.678",
+        "SequenceNumber": 42, "Offset": 900, "OffsetString": "900", "PartitionKey": "alice", "EnqueuedTimeUtc": "2026-01-02T03:04:05.678",
     });
     assert_eq!(sent["Metadata"]["SystemProperties"], expected);
     assert_eq!(sent["Metadata"]["Properties"]["a_b"], "aGk=");
@@ -272,4 +272,23 @@ fn a_trace_in_a_kafka_header_is_passed_on() {
         let sent = body(json!({"protocol": "Dapr"}), &[event]);
         assert_eq!([&sent["traceparent"], &sent["traceid"]], [PARENT; 2]);
     }
+}
+
+#[test]
+fn dapr_gets_bare_bytes_in_a_raw_bulk_call_and_the_trace_of_a_published_event() {
+    let entry = body(json!({"protocol": "Dapr", "batch": true, "rawPayload": true}), &[order()])["entries"][0].take();
+    assert_eq!([&entry["event"], &entry["contentType"]], ["eyJuIjoxfQ==", "application/octet-stream"]);
+    let published = Event { body: json!({"specversion": "1.0", "traceid": PARENT}).to_string().into(), ..order() };
+    assert_eq!(call(json!({"protocol": "Dapr"}), &[published]).trace.unwrap().parent, PARENT);
+}
+
+#[test]
+fn a_function_gets_an_invocation_id_and_a_single_bodys_fields() {
+    let text = json!({"n": 1, "more": {"a": [1]}, "list": [], "myTrigger": 1, "SequenceNumber": 7}).to_string();
+    let request =
+        call(json!({"protocol": "AzureFunctions", "batch": false}), &[Event { body: text.into(), ..order() }]);
+    let metadata = serde_json::from_slice::<Value>(&request.body).unwrap()["Metadata"].take();
+    let seen = ["n", "more", "list", "myTrigger", "SequenceNumber", "OffsetString"].map(|name| &metadata[name]);
+    assert_eq!(json!(seen), json!([r#""1""#, {"a": [1]}, null, null, "42", r#""900""#]));
+    assert_eq!(request.headers["X-Azure-Functions-InvocationId"].len(), 36);
 }

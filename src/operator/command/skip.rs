@@ -8,7 +8,7 @@ use super::{error::Error, read::Target};
 use crate::{
     api::{HubPartition, Reason},
     rules::{
-        delivery::{CallError, Cause, Condemned},
+        delivery::{CallError, Cause, Condemned, Notes},
         event::number,
         stored::{checkpoint::Claim, dead_letter::DeadLetter},
     },
@@ -74,7 +74,9 @@ async fn skip_in(
     let missing = Err(checkpoint::nothing_to_skip());
     let (position, mut notes) = writer.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
     let ((sequence, record), from) = (notes.event_of(head), (&position, &notes));
-    if notes.decode != target.input.record_numbering() || !connection.bears_out(&position, &notes).await? {
+    if !notes.is_empty() && !notes.is_numbered_as(&Notes::blank(target.input))
+        || !connection.bears_out(&position, &notes).await?
+    {
         return Err(Error::NotTheHead(sequence));
     }
 
@@ -86,6 +88,7 @@ async fn skip_in(
     } else {
         let obstacle = connection.obstacle(from, head.saturating_sub(1)).await?.filter(|it| it.sequence == head);
         let obstacle = obstacle.ok_or(Error::NotTheHead(sequence))?;
+        notes.blob_decode = Notes::blank(target.input).blob_decode;
         notes.last_read = notes.last_read.max(Some((head, obstacle.offset.clone())));
         let error = obstacle.fault.clone().map(|message| CallError { status: None, message });
         (obstacle, 0, error)

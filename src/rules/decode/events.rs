@@ -8,7 +8,7 @@ use super::{
     source::{GZIP, Gunzip},
 };
 use crate::{
-    api::{Decode, one_line},
+    api::{BodyFormat, Decode, one_line},
     rules::event::{Event, MOST_RECORDS, WHOLE},
 };
 
@@ -40,6 +40,10 @@ pub fn events_of<'a>(
     };
     match (records.next(), records.peek()) {
         (Some(Record { fault: Some(why), .. }), None) => whole(body.to_vec(), Some(why)),
+        // It is more likely a row without a header.
+        (None, _) if decode.format == Some(BodyFormat::Csv) => {
+            whole(body.to_vec(), Some("it has a header and no rows".to_owned()))
+        }
         (first, _) => {
             let event =
                 |(record, number): (Record, u32)| record.into_event(Event { record: Some(number), ..carrier.clone() });

@@ -56,7 +56,7 @@ pub struct Records<'a> {
     parser: Parser<'a>,
     /// For the formats whose records are split once they have been read, and the one that is being split.
     split: Option<String>,
-    splitting: Option<(Record, std::vec::IntoIter<Record>)>,
+    splitting: Option<(Record, Elements)>,
     /// Its text is the bytes as they are stored, so reading can begin among them.
     is_plain: bool,
     /// It has begun after the start.
@@ -86,9 +86,10 @@ impl<'a> Records<'a> {
         Ok(Self::new(parser(Text::new(source, start, is_packed), layout(&head, decode)?, decode), decode, is_plain))
     }
 
-    /// For a blob that may be appended to. `source` starts at the bookmark's byte. It ends with [`Stop::Pending`].
-    pub fn open_growing(source: Source<'a>, decode: &Decode, from: &Bookmark) -> Result<Self, Stop> {
-        let source = source::growing(source);
+    /// For a blob that may be appended to. `source` starts at the bookmark's byte. Unless `is_final`, it ends
+    /// with [`Stop::Pending`].
+    pub fn open_growing(source: Source<'a>, decode: &Decode, from: &Bookmark, is_final: bool) -> Result<Self, Stop> {
+        let source = if is_final { source } else { source::growing(source) };
         let records = match from.layout.clone() {
             None => Self::open(source, decode)?,
             Some(layout) => {
@@ -144,8 +145,8 @@ impl<'a> Records<'a> {
 
     fn next_split(&mut self) -> Result<Option<Record>, Stop> {
         loop {
-            if let Some((whole, parts)) = &mut self.splitting
-                && let Some(part) = parts.next()
+            if let Some((whole, elements)) = &mut self.splitting
+                && let Some(part) = elements.next()?
             {
                 return Ok(Some(Record { line: whole.line, captured: whole.captured.clone(), ..part }));
             }
@@ -157,12 +158,15 @@ impl<'a> Records<'a> {
                 Parser::Avro(avro) => avro.next(),
             };
             match (record?, &self.split) {
-                (Some(whole), Some(split)) if whole.fault.is_none() && !whole.bytes.is_empty() => {
-                    let Ok(parts) = elements(&whole.bytes, split) else {
+                (Some(mut whole), Some(split)) if whole.fault.is_none() && !whole.bytes.is_empty() => {
+                    // A first pass keeps nothing, so that a line gives all its elements or none.
+                    let mut trial = Elements::new(whole.bytes.clone(), split);
+                    if std::iter::from_fn(|| trial.next().transpose()).any(|element| element.is_err()) {
                         let fault = Some(format!("the record has no array at {split:?}, which is decode.split"));
                         return Ok(Some(Record { fault, ..whole }));
-                    };
-                    self.splitting = Some((whole, parts.into_iter()));
+                    }
+                    let elements = Elements::new(std::mem::take(&mut whole.bytes), split);
+                    self.splitting = Some((whole, elements));
                 }
                 (record, _) => return Ok(record),
             }
@@ -176,6 +180,17 @@ impl<'a> Records<'a> {
             }
             Parser::Avro(_) => None,
         }
+    }
+
+    /// At `end`, so that what is appended later is read. Where reading can only begin at the start, that is not possible.
+    pub fn bookmark_past_fault(mut self, end: u64) -> Bookmark {
+        let is_plain = self.is_plain;
+        if let Some(text) = self.text().filter(|_| is_plain) {
+            text.set_mark();
+            text.mark.byte = end;
+            self.is_resumed = true;
+        }
+        self.bookmark()
     }
 
     /// Just after the last record that has been given.
@@ -197,11 +212,20 @@ impl<'a> Records<'a> {
     }
 }
 
-fn elements(json: &[u8], split: &str) -> Result<Vec<Record>, Stop> {
-    let json = json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(json);
-    let mut text = Text::new(Box::new(Cursor::new(json)), Place::default(), false);
-    let mut documents = Documents::new(Some(split.to_owned()));
-    std::iter::from_fn(|| documents.next(&mut text).transpose()).collect()
+/// Those of a record that has been read whole.
+struct Elements(Text<'static>, Documents);
+
+impl Elements {
+    fn new(json: Vec<u8>, split: &str) -> Self {
+        let start = if json.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let mut json = Cursor::new(json);
+        json.set_position(start as u64);
+        Self(Text::new(Box::new(json), Place::default(), false), Documents::new(Some(split.to_owned())))
+    }
+
+    fn next(&mut self) -> Result<Option<Record>, Stop> {
+        self.1.next(&mut self.0)
+    }
 }
 
 /// Why bytes that start so cannot be what `decode` says.
@@ -221,8 +245,14 @@ fn misfit(head: &[u8], decode: &Decode) -> Option<&'static str> {
 }
 
 fn layout(head: &[u8], decode: &Decode) -> Result<Layout, Stop> {
-    let first_line = head.trim_ascii_start().split_inclusive(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    Ok(match (decode.format, first_line.trim_ascii_end()) {
+    let lines = head.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii_end);
+    let mut lines = lines.filter(|line| !line.is_empty());
+    let (first, second) = (lines.next().unwrap_or_default().trim_ascii_start(), lines.next());
+    // After a first line that is only cut short comes a whole object, with no comma and no indent.
+    let is_whole = |line: &[u8]| line.starts_with(b"{") && line.ends_with(b"}");
+    let goes_on =
+        second.is_none_or(|line| !is_whole(line) || lines.next().is_some_and(|third| third.starts_with(b"]")));
+    Ok(match (decode.format, first) {
         (Some(BodyFormat::JsonLines), _) => Layout::Lines,
         (Some(BodyFormat::Csv), _) => {
             let named = decode.delimiter.as_ref().and_then(|delimiter| delimiter.bytes().next());
@@ -230,8 +260,7 @@ fn layout(head: &[u8], decode: &Decode) -> Result<Layout, Stop> {
         }
         _ if decode.makes_records() => Layout::Documents,
         (_, [b'[', ..]) => Layout::Arrays { open: false },
-        // An object that goes on in the next line.
-        (_, line @ ([b'{'] | [b'{', .., b'{' | b'[' | b','])) if line.len() < first_line.len() => Layout::Documents,
+        (_, [b'{'] | [b'{', .., b'{' | b'[' | b',']) if goes_on => Layout::Documents,
         _ => Layout::Lines,
     })
 }

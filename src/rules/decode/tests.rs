@@ -48,6 +48,8 @@ fn lines_and_arrays_give_records_and_bad_ones_spoil_no_others() {
         ),
         ("[1]\n[]\n{\"a\": 1}\n[2, {\"cut", vec!["1 1", "3 {\"a\": 1}", "4 2", "4! {\"cut"]),
         ("{\"cut\n{}", vec!["1! {\"cut", "2 {}"]),
+        ("{\"a\": 1,\n{}\n{}", vec!["1! {\"a\": 1,", "2 {}", "3 {}"]),
+        ("{\"a\": [\n{}\n]}", vec!["1 {\"a\": [\n{}\n]}"]),
         (" \n", vec![]),
     ] {
         assert_eq!(shown(blob, &json!({})), records, "{blob}");
@@ -176,6 +178,7 @@ fn a_hubs_event_becomes_its_records_or_one_event_with_its_exact_bytes() {
     assert_eq!(seen(&gzip(b"[1, x]"), split.clone()), [(Some(1), false, b"1".into()), (Some(2), true, b"x".into())]);
     assert_eq!(seen(b"[]", split.clone()), []);
     assert_eq!(seen(b"", split.clone()), [(Some(0), false, Vec::new())]);
+    assert_eq!(seen(b"17,ok", json!({"format": "Csv"})), [(Some(0), true, b"17,ok".into())]);
     for bad in [gzip(b"[1, 2, {"), b" [x]\n".into()] {
         assert_eq!(seen(&bad, split.clone()), [(Some(0), true, bad)]);
     }
@@ -188,7 +191,8 @@ fn a_hubs_event_becomes_its_records_or_one_event_with_its_exact_bytes() {
 fn read_as_it_grows(bytes: &[u8], sizes: &[usize], decode: &Decode) -> (Vec<String>, Bookmark) {
     let (mut bookmark, mut found) = (Bookmark::default(), Vec::new());
     for size in sizes {
-        let Ok(mut records) = Records::open_growing(Box::new(&bytes[bookmark.byte as usize..*size]), decode, &bookmark)
+        let Ok(mut records) =
+            Records::open_growing(Box::new(&bytes[bookmark.byte as usize..*size]), decode, &bookmark, false)
         else {
             continue;
         };

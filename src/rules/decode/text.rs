@@ -74,7 +74,12 @@ impl<'a> Text<'a> {
     ) -> Result<bool, Stop> {
         let (line, is_packed) = (*record.line.insert(self.line()), self.is_packed);
         loop {
-            let buffer = self.buffer()?;
+            let buffer = match self.buffer() {
+                Err(Stop::Pending) if record.fault.is_some() => {
+                    return undecodable(format!("the record at line {line} has no end within 20 MiB"));
+                }
+                buffer => buffer?,
+            };
             if buffer.is_empty() {
                 return Ok(false);
             }

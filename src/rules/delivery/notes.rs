@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CallError, flakiness::Flakiness};
 use crate::{
-    api::is_default,
+    api::{Input, is_default},
     rules::{
         event::{self, Event},
         event_time::Saved,
@@ -69,6 +69,9 @@ pub struct Notes {
     /// The fingerprint of the `decode` that has numbered the records, where a hub's events are split.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decode: Option<String>,
+    /// The same for a blob input, whose numbers stay sequence numbers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub blob_decode: String,
     /// How far append blobs have been read.
     #[serde(skip_serializing_if = "is_default")]
     pub appends: Appends,
@@ -128,10 +131,30 @@ impl Notes {
         if self.decode.is_some() { (sequence, Some(record)) } else { (number, None) }
     }
 
+    /// With the input's way of numbering, and nothing else.
+    pub fn blank(input: &Input) -> Self {
+        let (is_hub, fingerprint) = (input.event_hub.is_some(), input.decode.fingerprint());
+        Self {
+            decode: (is_hub && input.decode.makes_records()).then(|| fingerprint.clone()),
+            blob_decode: if is_hub { String::new() } else { fingerprint },
+            ..Self::default()
+        }
+    }
+
+    pub fn is_numbered_as(&self, other: &Self) -> bool {
+        (&self.decode, &self.blob_decode) == (&other.decode, &other.blob_decode)
+    }
+
+    /// How they are numbered and how far reading has got matter to a reader only beside other notes.
+    pub fn is_empty(&self) -> bool {
+        let (last_read, decode, blob_decode) = (self.last_read.clone(), self.decode.clone(), self.blob_decode.clone());
+        *self == Self { last_read, decode, blob_decode, ..Self::default() }
+    }
+
     /// What still holds when the numbers no longer mean the same events.
-    pub fn without_numbers(self) -> Self {
-        let Self { flakiness, rewound, decode, appends, .. } = self;
-        Self { flakiness, rewound, decode, appends, ..Self::default() }
+    pub fn without_numbers(self, blank: Self) -> Self {
+        let Self { flakiness, rewound, appends, .. } = self;
+        Self { flakiness, rewound, appends, ..blank }
     }
 
     /// The notes on events after `sequence`.
@@ -152,8 +175,20 @@ impl Notes {
 
     /// For a revision on trial, whose failures say nothing against an event.
     pub fn without_failures(self) -> Self {
-        let Self { done, flakiness, skipping, last_read, time, rewound, lost, decode, appends, .. } = self;
-        Self { done, flakiness, skipping, last_read, time, rewound, lost, decode, appends, ..Self::default() }
+        let Self { done, flakiness, skipping, last_read, time, rewound, lost, decode, blob_decode, appends, .. } = self;
+        Self {
+            done,
+            flakiness,
+            skipping,
+            last_read,
+            time,
+            rewound,
+            lost,
+            decode,
+            blob_decode,
+            appends,
+            ..Self::default()
+        }
     }
 
     /// The oldest event that has failed and is not done.

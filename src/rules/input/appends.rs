@@ -8,13 +8,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::blob_position::{self, Listed};
-use crate::rules::decode::Bookmark;
+use crate::{api::is_default, rules::decode::Bookmark};
 
 /// The blobs that grew last are remembered: this many for ever, and up to [`MOST`] while they are [`RECENT`].
 const ALWAYS: usize = 1000;
 const MOST: usize = 20_000;
 const RECENT: i64 = 2 * 24 * 3600;
 const SEAM: usize = 1024;
+/// After so many seconds without an append, half a record is no longer expected to be completed.
+const QUIET: i64 = 300;
 
 /// By [`key`], oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,12 @@ pub struct Part {
     /// As for any blob's position.
     pub link: u64,
     pub born: i64,
+    /// The blob's first bytes, by which it is known while there is no `from`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<Seam>,
+    /// Its end is taken for the end of a record, because the blob had stopped growing.
+    #[serde(default, rename = "final", skip_serializing_if = "is_default")]
+    pub is_final: bool,
     /// `None` at the start of the blob.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<End>,
@@ -48,7 +56,7 @@ pub struct End {
     pub seam: Seam,
 }
 
-/// The last bytes read. A blob that no longer has them has been made anew.
+/// Some bytes that have been read. A blob that no longer has them has been made anew.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seam {
     pub start: u64,
@@ -57,6 +65,11 @@ pub struct Seam {
 }
 
 impl Seam {
+    pub fn at_start_of(chunk: &[u8]) -> Self {
+        Self::of(0, &chunk[..chunk.len().min(SEAM)])
+    }
+
+    /// At the end of a chunk.
     pub fn of(start: u64, chunk: &[u8]) -> Self {
         let (end, tail) = (start + chunk.len() as u64, &chunk[chunk.len().saturating_sub(SEAM)..]);
         Self { start: end - tail.len() as u64, end, hash: blob_position::hash(tail) }
@@ -71,7 +84,8 @@ impl Seam {
 impl Part {
     /// For a blob that has been made anew, whose records need ids of their own.
     pub fn start_over(&mut self) {
-        (self.from, self.born) = (None, self.second);
+        (self.from, self.head, self.link) = (None, None, self.link.wrapping_add(1));
+        self.born = self.second.max(self.born.saturating_add(1));
     }
 }
 
@@ -89,17 +103,21 @@ impl Appends {
     }
 
     /// The turns that a blob has had or now gets. Only seconds before `horizon` can be read, so one that is still being
-    /// appended to gets the last of those, if that is after `fixed`.
+    /// appended to gets the last of those, if that is after `fixed`. So does one that has fallen quiet within a record.
     pub fn turns(&self, blob: Listed, horizon: i64, fixed: i64) -> Vec<Listed> {
         let parts = self.parts(&blob);
         let again = |part: &Part| Listed { modified: part.second, size: part.size, ..blob.clone() };
         let mut turns: Vec<_> = parts.iter().filter(|part| part.size <= blob.size).map(again).collect();
-        let second = match blob.modified < horizon {
-            true => Some(blob.modified),
-            false => blob.appended_since.map(|_| horizon - 1).filter(|second| *second > fixed),
-        };
+        let latest = blob.appended_since.map(|_| horizon - 1).filter(|second| *second > fixed);
         let is_new = |second: &i64| parts.last().is_none_or(|last| last.second < *second);
-        turns.extend(second.filter(is_new).map(|modified| Listed { modified, ..blob }));
+        let is_quiet = blob.modified < horizon.saturating_sub(QUIET);
+        let has_tail = |last: &Part| !last.is_final && last.to.as_ref().is_some_and(|to| to.bookmark.byte < last.size);
+        let second = match blob.modified < horizon {
+            true if is_new(&blob.modified) => Some(blob.modified),
+            true => latest.filter(|_| is_quiet && parts.last().is_some_and(has_tail)),
+            false => latest,
+        };
+        turns.extend(second.filter(is_new).map(|modified| Listed { modified, is_quiet, ..blob }));
         turns
     }
 
@@ -113,6 +131,8 @@ impl Appends {
             link: blob_position::link(blob),
             born: parts.last().map_or(created, |last| last.born),
             from: parts.last().and_then(|last| last.to.clone().or_else(|| last.from.clone())),
+            head: parts.last().and_then(|last| last.head),
+            is_final: blob.is_quiet,
             to: None,
         });
         if part.from.as_ref().is_some_and(|from| from.decode != decode || from.seam.end > blob.size) {
@@ -153,7 +173,7 @@ impl Appends {
 fn trim(parts: &mut Vec<Part>, passed: i64) {
     let done = parts.partition_point(|part| part.second < passed);
     if let Some(last) = parts.get_mut(done.wrapping_sub(1)).filter(|last| last.to.is_some()) {
-        last.from = None;
+        (last.from, last.head) = (None, None);
     }
     parts.drain(..done.min(parts.len() - 1));
 }
@@ -163,7 +183,14 @@ mod tests {
     use super::*;
 
     fn blob(name: &str, modified: i64, size: u64) -> Listed {
-        Listed { modified, name: name.into(), version: size.to_string(), size, appended_since: Some(1) }
+        Listed {
+            modified,
+            name: name.into(),
+            version: size.to_string(),
+            size,
+            appended_since: Some(1),
+            is_quiet: false,
+        }
     }
 
     fn read(appends: &mut Appends, blob: &Listed, passed: i64) {

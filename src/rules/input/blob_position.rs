@@ -27,6 +27,8 @@ pub struct Listed {
     pub size: u64,
     /// When it was created, if it is an append blob.
     pub appended_since: Option<i64>,
+    /// It has not changed for some minutes. A listing leaves this false.
+    pub is_quiet: bool,
 }
 
 /// Blobs are read in this order: by last-modified second, then by name.
@@ -81,8 +83,10 @@ impl BlobPosition {
         own < other || own == other && !self.ended
     }
 
-    pub fn is_same_place(&self, other: &Self) -> bool {
+    /// One that has ended does not say how it was counted.
+    pub fn has_reached(&self, other: &Self) -> bool {
         (&self.rank, self.records, self.chain) == (&other.rank, other.records, other.chain)
+            && if other.ended { self.ended } else { self.counting == other.counting }
     }
 
     /// What names the last record read, whatever becomes of other blobs.

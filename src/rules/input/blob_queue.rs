@@ -98,7 +98,14 @@ mod tests {
         let mut sorter = Sorter { run_length: 4, ..Sorter::default() };
         for n in 0..count {
             let (modified, name) = (n * 7919 % count, format!("größe/{n}"));
-            sorter.add(Listed { modified, name, version: "0x1".into(), size: 1, appended_since: None });
+            sorter.add(Listed {
+                modified,
+                name,
+                version: "0x1".into(),
+                size: 1,
+                appended_since: None,
+                is_quiet: false,
+            });
         }
         let sorted = sorter.finish();
         (sorted.blobs().map(|blob| blob.modified).collect(), sorted.is_complete)

@@ -155,9 +155,8 @@ pub fn in_use(owner: &str) -> Problem {
 }
 
 pub fn encode(position: &Position, notes: &Notes, claim: &Claim, marks: Marks) -> (Metadata, String) {
-    // These two matter to a reader only beside other notes. A busy reader's body thus stays empty.
-    let is_empty =
-        *notes == Notes { last_read: notes.last_read.clone(), decode: notes.decode.clone(), ..Notes::default() };
+    // A busy reader's body stays empty, so that only the metadata has to be set.
+    let is_empty = notes.is_empty();
     let offsets = notes.last_read.iter().map(|(_, offset)| offset).filter(|_| !is_empty).chain([&position.offset]);
     let is_second = !is_empty && notes.decode.is_some() || offsets.into_iter().any(|it| it.starts_with(SECOND_FORMAT));
     let metadata = [

@@ -81,7 +81,7 @@ impl Claiming<'_> {
     async fn run(self, store: &dyn Store) -> Result<(Position, Notes), Problem> {
         let (spec, start) = (&self.partition.input, self.start(store).await?);
         let (mut position, mut notes) = self.writer.claim(store, self.take_over_from, start).await?;
-        let numbering = spec.record_numbering();
+        let blank = Notes::blank(spec);
         if let Some(why) = notes.lost.as_ref().or(self.loss) {
             if spec.on_position_lost == OnPositionLost::Stall {
                 if notes.lost.is_none() {
@@ -90,20 +90,17 @@ impl Claiming<'_> {
                 return Err(Reason::PositionLost.because(why.clone()));
             }
             warn!(sequence = position.sequence, "giving up the checkpoint's position: {why}");
-            (position, notes) = (Position::start(), Notes::default());
-        } else if notes.decode != numbering {
-            // Notes that are empty are stored without their numbering.
-            if notes == Notes::default() {
-                return Ok((position, Notes { decode: numbering, ..notes }));
-            }
-            notes = notes.without_numbers();
+            (position, notes) = (Position::start(), blank);
+        } else if notes.is_empty() {
+            return Ok((position, blank));
+        } else if !notes.is_numbered_as(&blank) {
+            notes = notes.without_numbers(blank);
         } else if self.input.bears_out(&position, &notes).await? {
             return Ok((position, notes));
         } else {
             warn!("blobs beyond the checkpoint have changed; their records may come again");
-            notes = notes.without_numbers();
+            notes = notes.without_numbers(blank);
         }
-        notes.decode = numbering;
         self.writer.write(store, &position, &notes).await?;
         Ok((position, notes))
     }

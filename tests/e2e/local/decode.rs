@@ -174,13 +174,20 @@ fn records_are_ordered_by_their_own_times_across_a_restart() {
 
 #[test]
 fn notes_on_records_mean_nothing_once_decode_has_changed() {
-    let hub = one_partition();
-    hub.send_to(0, [json!({"records": [{"n": 0}, {"n": 1, "answer": 500}], "others": [{"n": 2}, {"n": 3}]})]);
-    let (rig, blocking) = (Rig::new(&hub.connection()), json!({"delivery": {"onFailure": "Block"}}));
-    let mut run = rig.run(splitting(blocking.clone()));
-    run.says("event 0 (record 2) fails");
-    run.stop();
-    let _run =
-        rig.run(merged(blocking, &json!({"inputs": [input("billing", json!({"decode": {"split": "/others"}}))]})));
-    until_eq("the events", [0, 2, 3], || rig.handler.numbers());
+    let (hub, blobs) = (one_partition(), Store::new("PENSTOCK_TEST_STORAGE"));
+    let document = json!({"records": [{"n": 0, "answer": 500}, {"n": 1}], "others": [{"n": 2}, {"n": 3}]});
+    hub.send_to(0, [document.clone()]);
+    blobs.put([("in/a", document.to_string())]);
+    for input in [input("billing", json!({})), blob_input(&blobs.container, json!({}))] {
+        let settings = |split: &str| {
+            let input = merged(input.clone(), &json!({"decode": {"split": split}, "key": {"field": "/n"}}));
+            json!({"inputs": [input], "delivery": {"ordering": "Key", "onFailure": "Block"}})
+        };
+        let rig = Rig::new(&hub.connection());
+        let mut run = rig.run(settings("/records"));
+        rig.handler.gets_at_least(1);
+        run.stop();
+        let _run = rig.run(settings("/others"));
+        until("the events", || rig.handler.numbers(), |numbers| numbers.contains(&2) && numbers.contains(&3));
+    }
 }

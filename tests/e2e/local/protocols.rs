@@ -135,6 +135,6 @@ fn a_dapr_subscriber_gets_daprs_headers() {
     rig.store.passes(1);
     let ledger = rig.handler.ledger();
     let call = ledger.calls.iter().find(|call| call.body["data"] == order(0)).unwrap();
-    let headers = ["x-opt-sequence-number", "x-opt-partition-key", "site-id"].map(|name| call.header(name));
+    let headers = ["x-opt-sequence-number", "x-opt-partition-key", "site_id"].map(|name| call.header(name));
     assert_eq!(headers, ["0", "pump", "north"]);
 }

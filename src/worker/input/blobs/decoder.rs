@@ -30,6 +30,8 @@ pub struct Decoder {
     pub left: u64,
     /// Only for an append blob.
     pub from: Option<Bookmark>,
+    /// No more bytes are expected after these.
+    pub is_final: bool,
     pub chunks: mpsc::Receiver<Vec<u8>>,
     pub messages: mpsc::Sender<Message>,
 }
@@ -37,7 +39,8 @@ pub struct Decoder {
 impl Decoder {
     /// Ends early when nobody listens.
     pub fn run(self) -> Option<()> {
-        let Self { decode, first_chunk, left, from, chunks, messages } = self;
+        let Self { decode, first_chunk, left, from, is_final, chunks, messages } = self;
+        let end = from.as_ref().map_or(0, |from| from.byte) + first_chunk.len() as u64 + left;
         let mut output = Output { messages: &messages, decode: &decode, batch: Vec::new(), bytes: 0 };
         if left == 0 && from.is_none() {
             match Records::of_whole(&first_chunk, &decode, u64::MAX) {
@@ -51,7 +54,7 @@ impl Decoder {
         }
         let source = Box::new(Download { chunk: Cursor::new(first_chunk), left, chunks, messages: &messages });
         let opened = match &from {
-            Some(from) => Records::open_growing(source, &decode, from),
+            Some(from) => Records::open_growing(source, &decode, from, is_final),
             None => Records::open(source, &decode),
         };
         let mut records = match opened {
@@ -68,7 +71,7 @@ impl Decoder {
                         fault: Some(format!("the rest cannot be decoded: {why}")),
                         ..Record::default()
                     })?;
-                    break;
+                    return output.end(records.bookmark_past_fault(end));
                 }
             }
         }

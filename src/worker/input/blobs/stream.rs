@@ -50,22 +50,18 @@ impl Stream {
         whole: Option<Vec<u8>>,
     ) -> Result<Self, Problem> {
         let mut known = whole.map(|bytes| (0, bytes));
-        if let Some(part) = &mut part
-            && let Some(seam) = part.from.as_ref().map(|from| from.seam).filter(|seam| seam.start < blob.size)
-            && let Chunk::Bytes(bytes) = blobs.container.chunk(&blob, seam.start).await?
-        {
-            if !seam.is_in(&bytes) {
-                part.start_over();
-            }
-            known = Some((seam.start, bytes));
+        if let Some(part) = &mut part {
+            known = recognise(blobs, &blob, part, known).await?;
         }
         let before = part.as_ref().and_then(|part| part.from.as_ref());
         let from = part.as_ref().map(|_| before.map(|end| end.bookmark.clone()).unwrap_or_default());
+        let is_final = part.as_ref().is_none_or(|part| part.is_final);
         let (start, seam) = (from.as_ref().map_or(0, |from| from.byte), before.map(|end| end.seam).unwrap_or_default());
 
         let ((chunks, chunks_end), (messages_end, messages)) = (mpsc::channel(1), mpsc::channel(1));
         let (decode, first_chunk) = (blobs.decode.clone(), Vec::new());
-        let mut decoder = Decoder { decode, first_chunk, left: 0, from, chunks: chunks_end, messages: messages_end };
+        let mut decoder =
+            Decoder { decode, first_chunk, left: 0, from, is_final, chunks: chunks_end, messages: messages_end };
         let records = Vec::new().into_iter();
         let mut stream = Self { blob, part, seam, downloaded: start, unstarted: None, records, chunks, messages };
         let known = known.filter(|(at, bytes)| (*at..=at + bytes.len() as u64).contains(&start));
@@ -126,4 +122,33 @@ impl Stream {
             }
         }
     }
+}
+
+/// Makes the part start over unless the blob is the one that was read before. Returns a chunk and where it starts.
+async fn recognise(
+    blobs: &Blobs,
+    blob: &Listed,
+    part: &mut Part,
+    mut first: Option<(u64, Vec<u8>)>,
+) -> Result<Option<(u64, Vec<u8>)>, Problem> {
+    let download = async |start| match blobs.container.chunk(blob, start).await? {
+        Chunk::Bytes(bytes) => Ok::<_, Problem>(Some((start, bytes))),
+        Chunk::Changed | Chunk::Archived => Ok(None),
+    };
+    if let Some(seam) = part.from.as_ref().map(|from| from.seam).filter(|seam| seam.start < blob.size) {
+        match download(seam.start).await? {
+            Some((_, bytes)) if !seam.is_in(&bytes) => part.start_over(),
+            chunk => return Ok(chunk),
+        }
+    }
+    if first.is_none() {
+        first = download(0).await?;
+    }
+    if let Some((_, bytes)) = &first {
+        if part.head.is_some_and(|head| !head.is_in(bytes)) {
+            part.start_over();
+        }
+        part.head = Some(Seam::at_start_of(bytes));
+    }
+    Ok(first)
 }

@@ -22,8 +22,14 @@ impl Container {
     fn put(&self, name: &str, text: &str, is_append: bool) {
         let contents = &mut *self.0.lock();
         let (modified, size, appended_since) = (contents.now, text.len() as u64, is_append.then_some(0));
-        let listed =
-            Listed { modified, name: name.into(), version: format!("{modified}-{size}"), size, appended_since };
+        let listed = Listed {
+            modified,
+            name: name.into(),
+            version: format!("{modified}-{size}"),
+            size,
+            appended_since,
+            is_quiet: false,
+        };
         contents.blobs.insert(name.into(), (listed, text.into()));
     }
 
@@ -182,4 +188,37 @@ async fn a_count_by_lines_within_an_indented_document_skips_nothing() {
     let notes = Notes { last_read: Some((1, "blob:0:2:a:0".into())), ..Notes::default() };
     assert!(Walk::new(&blobs, &position, &notes).unwrap().confirm_notes().await.unwrap().is_none());
     assert_eq!(Reader { position, notes: Notes::default() }.bodies(&blobs).await, ["{\n\"n\": 1\n}"]);
+}
+
+#[tokio::test]
+async fn an_append_blob_that_is_made_anew_within_its_first_part_loses_nothing() {
+    let (container, mut reader) = (Arc::new(Container::default()), Reader::new());
+    container.put("log", "1\n2\n3\n", true);
+    container.wait(5);
+    let before = reader.read(&blobs(&container), 2).await;
+    container.put("log", "4\n5\n6\n7\n", true);
+    container.wait(5);
+    let after = reader.read(&blobs(&container), usize::MAX).await;
+    assert!(after.iter().map(|(body, _)| body).eq(["4", "5", "6", "7"]), "{after:?}");
+    assert!(after.iter().all(|(_, id)| before.iter().all(|(_, earlier)| id != earlier)));
+}
+
+#[tokio::test]
+async fn half_a_record_is_given_up_once_its_blob_is_quiet_and_later_ones_are_read() {
+    // A fault of the rest has no body.
+    for (decode, text, at_once, when_quiet, later) in [
+        (r#"{"format": "Csv"}"#, "n\n1\n2", r#"{"n":"1"}"#, r#"{"n":"2"}"#, ("\n3\n", r#"{"n":"3"}"#)),
+        (r#"{"split": "/r"}"#, "{\"r\": [1, {\"cut\n", "1", "", ("{\"r\": [3]}\n", "3")),
+    ] {
+        let (container, mut reader) = (Arc::new(Container::default()), Reader::new());
+        let blobs = Blobs { decode: serde_json::from_str(decode).unwrap(), ..blobs(&container) };
+        container.append("log", text);
+        for (seconds, expected) in [(5, &[at_once][..]), (200, &[]), (200, &[when_quiet]), (400, &[])] {
+            container.wait(seconds);
+            assert_eq!(reader.bodies(&blobs).await, expected, "{decode}");
+        }
+        container.append("log", later.0);
+        container.wait(5);
+        assert_eq!(reader.bodies(&blobs).await, [later.1]);
+    }
 }

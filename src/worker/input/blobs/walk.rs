@@ -91,7 +91,7 @@ impl<'a> Walk<'a> {
             match self.next().await {
                 Err(Interruption::Problem(problem)) => return Err(problem),
                 Err(Interruption::StartOver(_)) | Ok(Step::CaughtUp(_)) => break,
-                Ok(_) if self.sequence == last && self.position.is_same_place(&noted) => return Ok(Some(unread)),
+                Ok(_) if self.sequence == last && self.position.has_reached(&noted) => return Ok(Some(unread)),
                 Ok(_) => {}
             }
         }
@@ -147,7 +147,7 @@ impl<'a> Walk<'a> {
             self.position = self.position.enter(blob, part.map_or_else(|| blob_position::link(blob), |part| part.link));
         } else if part.is_some_and(|part| part.born != self.position.born && self.appends.knows(blob)) {
             // It has been made anew since the checkpoint.
-            self.position.records = 0;
+            (self.position.records, self.position.chain) = (0, self.position.chain.wrapping_add(1));
         }
         if let Some(part) = part {
             self.position.born = part.born;
