@@ -46,6 +46,7 @@ mod cluster {
 
 /// On the same nodes, from a release to the working tree.
 mod upgrade {
+    mod blobs;
     mod manifests;
     mod under_load;
 }
