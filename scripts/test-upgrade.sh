@@ -13,7 +13,8 @@ for release in $RELEASES; do
   start_cluster debug
   scripts/images.sh debug "$release"
   load_images
-  PENSTOCK_TEST_RELEASE=$PENSTOCK_CACHE/releases/$release PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE \
+  PENSTOCK_TEST_RELEASE=$PENSTOCK_CACHE/releases/$release PENSTOCK_TEST_STORAGE=$AZURITE \
+    PENSTOCK_TEST_CLUSTER_STORAGE=$AZURITE \
     cargo test --locked --test e2e -- --ignored --nocapture upgrade::
   stop_stage
 done
