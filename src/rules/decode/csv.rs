@@ -126,10 +126,14 @@ impl Row {
     }
 }
 
+/// The names keep their spaces, which show how the rows are written.
 fn header(fields: &[&str]) -> Result<Vec<String>, Stop> {
-    let (mut names, mut seen): (Vec<_>, _) = (fields.iter().map(|name| name.trim()).collect(), BTreeSet::new());
-    while names.pop_if(|name| name.is_empty()).is_some() {}
-    match names.iter().find(|name| !name.is_empty() && !seen.insert(**name)) {
+    let (mut names, mut seen) = (fields.to_vec(), BTreeSet::new());
+    while names.pop_if(|name| name.trim().is_empty()).is_some() {}
+    if matches!(names[..], [only] if only.starts_with("# ")) {
+        return undecodable("it begins with a comment; the header must be the first row");
+    }
+    match names.iter().map(|name| name.trim()).find(|name| !name.is_empty() && !seen.insert(*name)) {
         Some(twice) => undecodable(format!("the header has the column {:?} twice", one_line(twice))),
         None => Ok(names.into_iter().map(str::to_owned).collect()),
     }
@@ -137,12 +141,19 @@ fn header(fields: &[&str]) -> Result<Vec<String>, Stop> {
 
 /// Spreadsheets save empty columns too. One that has a value but no name is called by its number.
 fn object(header: &[String], fields: &[&str]) -> Result<Vec<u8>, String> {
-    if fields.len() < header.len() || fields[header.len()..].iter().any(|field| !field.is_empty()) {
-        return Err(format!("the row has {} fields, and the header {}", fields.len(), header.len()));
+    let counts = || format!("the row has {} fields, and the header {}", fields.len(), header.len());
+    if fields.len() < header.len() {
+        return Err(counts());
+    } else if fields[header.len()..].iter().any(|field| !field.is_empty()) {
+        return Err(format!("{}; quote any field that has the delimiter, and put no title above the header", counts()));
     }
-    let members = header.iter().zip(fields).enumerate().filter_map(|(index, (name, field))| match name.is_empty() {
-        false => Some((name.clone(), field)),
-        true => (!field.is_empty()).then(|| (format!("column{}", index + 1), field)),
+    let members = header.iter().zip(fields).enumerate().filter_map(|(index, (name, field))| {
+        // As typed by hand, with a space after each delimiter.
+        let field = field.strip_prefix(' ').filter(|_| name.starts_with(' ')).unwrap_or(field);
+        match name.trim() {
+            "" => (!field.is_empty()).then(|| (format!("column{}", index + 1), field)),
+            name => Some((name.to_owned(), field)),
+        }
     });
     let mut json = Vec::new();
     serde_json::Serializer::new(&mut json).collect_map(members).map_err(|error| error.to_string())?;

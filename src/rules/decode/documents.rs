@@ -24,6 +24,9 @@ impl Documents {
                 text.set_mark();
                 let Some(first) = text.skip_space()? else { return Ok(None) };
                 let Some(split) = &self.split else { return document(text, first).map(Some) };
+                if !matches!(first, b'{' | b'[') {
+                    return undecodable(format!("line {} does not begin a JSON object or array", text.line()));
+                }
                 enter(text, split)?;
                 self.is_in_array = true;
             }

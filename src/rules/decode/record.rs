@@ -25,15 +25,15 @@ impl Record {
     /// Gives it a fault unless it is JSON.
     pub fn checked_as_json(mut self) -> Self {
         self.bytes.truncate(self.bytes.trim_ascii_end().len());
-        let check = || match str::from_utf8(&self.bytes) {
-            Err(_) => Some(NOT_UTF8),
-            Ok(text) if serde_json::from_str::<IgnoredAny>(text).is_ok() => None,
-            Ok(text) if text.contains('\r') && !text.contains('\n') => {
-                Some("the record is not JSON; where lines end in CR alone, set decode.format: Json")
-            }
-            Ok(_) => Some("the record is not JSON"),
+        let check = || {
+            let Ok(text) = str::from_utf8(&self.bytes) else { return Some(NOT_UTF8.to_owned()) };
+            let error = serde_json::from_str::<IgnoredAny>(text).err()?;
+            Some(match text.contains('\r') && !text.contains('\n') {
+                true => "the record is not JSON; where lines end in CR alone, set decode.format: Json".to_owned(),
+                false => format!("the record is not JSON ({error} of the record)"),
+            })
         };
-        self.fault = self.fault.take().or_else(|| check().map(str::to_owned));
+        self.fault = self.fault.take().or_else(check);
         self
     }
 

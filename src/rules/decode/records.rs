@@ -253,6 +253,9 @@ fn layout(head: &[u8], decode: &Decode) -> Result<Layout, Stop> {
     let goes_on =
         second.is_none_or(|line| !is_whole(line) || lines.next().is_some_and(|third| third.starts_with(b"]")));
     Ok(match (decode.format, first) {
+        (Some(BodyFormat::JsonLines), b"{" | b"[") if second.is_some() && goes_on => {
+            return undecodable("it is indented JSON; set decode.format: Json");
+        }
         (Some(BodyFormat::JsonLines), _) => Layout::Lines,
         (Some(BodyFormat::Csv), _) => {
             let named = decode.delimiter.as_ref().and_then(|delimiter| delimiter.bytes().next());

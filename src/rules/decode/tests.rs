@@ -105,6 +105,7 @@ fn a_file_gives_the_same_records_however_it_was_saved() {
             assert_eq!(values(&bytes, &decode), Ok(rows.clone()), "{text}");
         }
     }
+    assert_eq!(values(b"a, b\n 1, 2", &json!({"format": "Csv"})), Ok(json!([{"a": " 1", "b": "2"}])));
     assert_eq!(values(b",a\r0,\"x\ny\"\r", &json!({"format": "Csv"})), Ok(json!([{"column1": "0", "a": "x\ny"}])));
 }
 
@@ -127,6 +128,11 @@ fn what_cannot_be_read_names_its_cause() {
         (b"{r: []}", &split, "a name in double quotes"),
         (b"hello world", &json!({"format": "Json"}), "line 1 is not JSON"),
         (b"a,b;c\n1,2;3", &csv, "set decode.delimiter"),
+        (b"# made today\n# by hand\na,b\n1,2", &csv, "begins with a comment"),
+        (b"Report,,\na,b,c\n1,2,3", &csv, "no title above the header"),
+        (b"// today\n{}", &split, "line 1 does not begin a JSON object"),
+        (b"[\n \"a\"\n]", &json!({"format": "JsonLines"}), "set decode.format: Json"),
+        (b"{\"a\": NaN}", &json!({}), "expected value at line 1 column 7"),
         (b"a,a\n1,2", &csv, "the column \"a\" twice"),
         (b"a,b\n1,2,3", &csv, "the row has 3 fields, and the header 2"),
         (b"a,b\n1", &csv, "the row has 1 fields, and the header 2"),

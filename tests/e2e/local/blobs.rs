@@ -45,7 +45,11 @@ fn a_bad_record_is_a_dead_letter_that_names_its_blob_and_line() {
     let letter = &rig.store.dead_letters()[0];
     assert_eq!(
         json!([letter["cause"], letter["bodyBase64"], letter["lastError"]["message"]]),
-        json!(["Malformed", "e29vcHM=", "blob in/größe 1.json, line 3: the record is not JSON"])
+        json!([
+            "Malformed",
+            "e29vcHM=",
+            "blob in/größe 1.json, line 3: the record is not JSON (key must be a string at line 1 column 2 of the record)"
+        ])
     );
 }
 
