@@ -76,6 +76,8 @@ fn skip_passes_an_archived_blob_and_one_record_of_an_event() {
 
     site.hub.send_to(0, [json!([{"n": 2}, {"n": 3, "answer": 500}, {"n": 4}])]);
     assert!(site.shows("orders", "Ready", "Blocked").contains("event 0 (record 2) fails"));
+    let notes = || site.store.list("/checkpoint/").keys().map(|name| site.store.text(name)).collect::<String>();
+    crate::support::until("the failure to be stored", notes, |notes| notes.contains("failed"));
     let peeked: crate::support::Value =
         serde_json::from_str(&site.penstock("peek orders --input orders").unwrap()).unwrap();
     assert_eq!(peeked[0]["data"]["n"], 3);
