@@ -1,4 +1,4 @@
-"""Writes the records on standard input with Python's libraries: writer.py KIND blob CONTAINER, or writer.py KIND hub HUB."""
+"""Writes the records on standard input with Python's libraries: writer.py KIND blob|hub CONTAINER|HUB."""
 
 import csv
 import gzip
