@@ -96,7 +96,8 @@ fn what_cannot_be_unpacked_is_one_dead_letter_with_its_exact_bytes() {
     rig.handler.gets_once([0]);
     let mut letters = rig.store.dead_letters();
     letters.sort_by_key(|letter| text(&letter["input"]) != "files");
-    let causes = ["it is gzip; set decode.compression: Gzip", "no array at \"/records\"", "no array at \"/records\""];
+    let causes =
+        ["it is gzip; set decode.compression: Gzip", "does not begin a JSON object", "no array at \"/records\""];
     assert_eq!(letters.len(), causes.len());
     assert!(letters.iter().zip(causes).all(|(letter, cause)| text(&letter["lastError"]["message"]).contains(cause)));
     let body = |index: usize| BASE64_STANDARD.decode(text(&letters[index]["bodyBase64"])).unwrap();
