@@ -46,7 +46,11 @@ impl Presence {
     fn look(&self) -> parking_lot::MutexGuard<'_, State> {
         let mut state = self.state.lock();
         if state.looked.is_none_or(|time| clock::instant() - time >= FRESH) {
-            let sockets = self.handler.listening_sockets();
+            let mut sockets = self.handler.listening_sockets();
+            // The system's table can miss a socket while others come and go.
+            if sockets.is_empty() && !state.sockets.is_empty() {
+                sockets = self.handler.listening_sockets();
+            }
             if sockets != state.sockets && sockets.is_disjoint(&state.sockets) {
                 (state.open, state.life) = (BTreeSet::new(), state.life + 1);
             }
@@ -78,10 +82,61 @@ impl Presence {
         let mut state = self.state.lock();
         if state.life == life {
             state.open.insert(subject);
+            // The process that has answered may have begun to listen since the last look, which is no restart.
+            if state.sockets.is_empty() {
+                state.sockets = self.handler.listening_sockets();
+            }
         }
     }
 
     pub fn closed(&self, subject: &Subject) {
         self.state.lock().open.remove(subject);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{api::Span, rules::delivery::Outcome, worker::ports::Batch};
+
+    /// Each look finds the next of these sockets.
+    struct Looks(Mutex<std::vec::IntoIter<Option<u64>>>);
+
+    #[async_trait]
+    impl Handler for Looks {
+        async fn deliver(&self, _: Batch<'_>, _: Span) -> Vec<Outcome> {
+            Vec::new()
+        }
+
+        async fn announce(&self, _: &Value, _: Span) -> Outcome {
+            Outcome::Done
+        }
+
+        async fn health(&self, _: Duration) -> Option<u16> {
+            None
+        }
+
+        async fn is_listening(&self) -> bool {
+            true
+        }
+
+        fn listening_sockets(&self) -> BTreeSet<u64> {
+            self.0.lock().next().unwrap().into_iter().collect()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_another_socket_is_a_restart() {
+        let looks = vec![None, Some(1), Some(1), None, Some(1), Some(2)];
+        let presence = Presence::new(Arc::new(Looks(Mutex::new(looks.into_iter()))));
+        let subject = Subject { grant: None, partition: serde_json::from_value(json!({"name": "0"})).unwrap() };
+        presence.opened(subject.clone(), presence.open().1);
+        for is_open in [true, true, false] {
+            tokio::time::advance(FRESH).await;
+            assert_eq!(presence.is_open(&subject), is_open);
+        }
     }
 }
