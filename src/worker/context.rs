@@ -12,7 +12,7 @@ use super::{
     ports::{Interruption, Ports, Store},
     status::{Intake, Reporter},
 };
-use crate::api::{HubPartition, Problem, Reason};
+use crate::api::{HubPartition, OnPositionLost, Problem, Reason};
 
 pub struct ReaderContext {
     pub job: Job,
@@ -56,7 +56,18 @@ impl ReaderContext {
         work(store).await.inspect_err(|_| *self.store.lock() = None)
     }
 
-    pub fn report(&self, Fault { partition, cause }: Fault) {
+    pub fn report(&self, mut fault: Fault) {
+        if fault.cause.is_position_lost()
+            && let Interruption::Problem(problem) = &mut fault.cause
+        {
+            problem.message += match self.job.partitions[fault.partition].input.on_position_lost {
+                OnPositionLost::Skip => "; going on from the oldest event, as onPositionLost says",
+                OnPositionLost::Stall => {
+                    "; choose where to go on with penstock rewind, or set the input's onPositionLost: Skip"
+                }
+            };
+        }
+        let Fault { partition, cause } = fault;
         let intake = match cause {
             Interruption::Problem(problem) => Intake::Stalled(problem),
             Interruption::StartOver(why) => Intake::Connecting(why),

@@ -13,14 +13,11 @@ use super::{
     feed, pipeline,
     ports::Interruption,
 };
-use crate::{
-    api::OnPositionLost,
-    rules::{
-        circuit::Mode,
-        delivery::{Dispatcher, Resume},
-        retry::{Backoff, Retries},
-        trial::Tryout,
-    },
+use crate::rules::{
+    circuit::Mode,
+    delivery::{Dispatcher, Resume},
+    retry::{Backoff, Retries},
+    trial::Tryout,
 };
 
 pub async fn run(context: Arc<ReaderContext>) {
@@ -30,17 +27,11 @@ pub async fn run(context: Arc<ReaderContext>) {
             Ok(opened) => read(&context, opened).await,
             Err(fault) => Err(fault),
         };
-        let Err(mut fault) = ended else { return };
+        let Err(fault) = ended else { return };
         if fault.cause.is_position_lost()
-            && let Interruption::Problem(problem) = &mut fault.cause
+            && let Interruption::Problem(problem) = &fault.cause
         {
             losses.insert(fault.partition, problem.message.clone());
-            problem.message += match context.job.partitions[fault.partition].input.on_position_lost {
-                OnPositionLost::Skip => "; going on from the oldest event, as onPositionLost says",
-                OnPositionLost::Stall => {
-                    "; choose where to go on with penstock rewind, or set the input's onPositionLost: Skip"
-                }
-            };
         }
         let random = context.ports.clock.random();
         let wait = match &fault.cause {

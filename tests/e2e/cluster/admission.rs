@@ -52,6 +52,10 @@ fn invalid(site: &Site) -> Vec<(Value, &'static str)> {
             "write exactly one of field, property and systemProperty",
         ),
         (with_input(json!({"key": {"field": "customer"}})), "write a JSON pointer"),
+        (with_input(json!({"decode": {"delimiter": ";"}})), "delimiter needs format: Csv"),
+        (with_input(json!({"decode": {"format": "Csv", "split": ""}})), "a row of CSV has no array to split"),
+        (with_input(json!({"decode": {"split": "records"}})), "write a JSON pointer, such as /records"),
+        (with_input(json!({"decode": {"format": "Csv", "delimiter": "\\t"}})), "write one ASCII character"),
         (with_input(json!({"eventHub": null})), "write exactly one of eventHub and blobs"),
         (
             service(json!({"inputs": [manifests::blob_input(&site.store.container, json!({}))]})),
@@ -137,6 +141,11 @@ fn each_rule_refuses_with_what_to_write_at_apply_and_in_penstock_run() {
         std::fs::write(&file, &text).unwrap();
         let refusal = attempt(penstock().args(["run", "-f"]).arg(file.path()), "").unwrap_err();
         assert!(refusal.contains(message), "penstock run: {message}: {refusal}");
+    }
+    for delimiter in ["\t", " ", ";", "|"] {
+        let inputs = [input("g", json!({"decode": {"format": "Csv", "delimiter": delimiter}}))];
+        let text = site.service("s", json!({"inputs": inputs})).to_string();
+        kubectl(&site.namespace, &["apply", "--dry-run=server", "-f", "-"], &text).unwrap();
     }
     site.apply([object(
         "Circuit",

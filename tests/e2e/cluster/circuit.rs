@@ -167,6 +167,8 @@ fn a_run_of_300_poison_events_opens_the_circuit_and_is_got_through() {
     site.apply([object("Circuit", "orders", json!({"recovery": {"after": "1s"}}))]);
     site.hub.send_to(0, (0..400).map(|n| if (50..350).contains(&n) { poison(n, 500) } else { order(n) }));
     site.apply([site.service("orders", json!({"delivery": {"retry": {"backoff": "10ms"}}}))]);
+    // Each of these takes several rounds through the suspects.
+    until("the first success beyond the run", || site.downstream.numbers().len(), |handled| *handled > 50);
     until("the first conviction", || site.store.list("/deadletter/").len(), |letters| *letters > 0);
     site.store.passes(400);
     site.downstream.gets_once((0..50).chain(350..400));
