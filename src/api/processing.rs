@@ -50,6 +50,11 @@ impl Input {
         hub.or_else(|| self.blobs.as_ref().map(|blobs| (&*blobs.container, &*blobs.consumer_group)))
     }
 
+    /// The `decode` to apply to the events that the input gives. A blob input has decoded its own already.
+    pub fn hub_decode(&self) -> Option<&Decode> {
+        Some(&self.decode).filter(|decode| self.event_hub.is_some() && !is_default(*decode))
+    }
+
     pub fn secret(&self) -> Option<&SecretRef> {
         match &self.event_hub {
             Some(hub) => hub.connection_secret_ref.as_ref(),

@@ -5,6 +5,7 @@ pub mod decode;
 pub mod delivery;
 pub mod event;
 pub mod event_time;
+mod hash;
 pub mod input;
 pub mod memory;
 pub mod placement;

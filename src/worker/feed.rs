@@ -21,7 +21,7 @@ use super::{
     task::Task,
 };
 use crate::{
-    api::{Decode, Problem, Reason, is_default},
+    api::{Decode, Problem, Reason},
     rules::{
         decode::events_of,
         delivery::{Progress, Resume},
@@ -63,8 +63,7 @@ pub fn start(
 ) -> FeedHandle {
     let GrantedPartition { grant, input: spec, .. } = &context.job.partitions[partition];
     let (sender, items) = mpsc::channel(BUFFER_EVENTS);
-    // A blob input decodes for itself.
-    let decodes = spec.event_hub.is_some() && !is_default(&spec.decode);
+    let decodes = spec.hub_decode().is_some();
     let account = if decodes { context.memory.open_account_for_records() } else { context.memory.open_account() };
     let due = watch::Sender::new(None);
     let reading = Reading {

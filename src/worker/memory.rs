@@ -51,22 +51,16 @@ impl Memory {
     }
 
     pub fn open_account(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account {
-            memory: self.clone(),
-            balance: Mutex::default(),
-            freed: Notify::new(),
-            is_for_records: false,
-        })
+        self.open(false)
     }
 
     /// For the records of events that another account holds.
     pub fn open_account_for_records(self: &Arc<Self>) -> Arc<Account> {
-        Arc::new(Account {
-            memory: self.clone(),
-            balance: Mutex::default(),
-            freed: Notify::new(),
-            is_for_records: true,
-        })
+        self.open(true)
+    }
+
+    fn open(self: &Arc<Self>, is_for_records: bool) -> Arc<Account> {
+        Arc::new(Account { memory: self.clone(), balance: Mutex::default(), freed: Notify::new(), is_for_records })
     }
 }
 

@@ -29,7 +29,7 @@ fn date(time: Timestamp) -> String {
 
 /// As .NET writes them: times, UUIDs and bytes are strings.
 fn untagged(properties: &Properties) -> Map<String, Value> {
-    let plain = |value: Value| match Tagged::deserialize(&value).ok().filter(|_| value.is_object()) {
+    let plain = |value: Value| match value.as_object().and_then(|object| Tagged::deserialize(object).ok()) {
         Some(Tagged::Timestamp(time)) => json!(time),
         Some(Tagged::Binary(text) | Tagged::Uuid(text)) => text.into(),
         Some(Tagged::Double(text)) => text.replace("inf", "Infinity").into(),
@@ -133,13 +133,17 @@ impl Format for Functions {
                 metadata[name] =
                     if value.is_object() || name == "EnqueuedTimeUtc" { value } else { value.to_string().into() };
             }
-            // A producer has no say in the hub's facts.
-            for (name, value) in binding_data(first.1).filter(|_| !dialect.raw_payload) {
-                if metadata.get(&name).is_none() {
-                    metadata[name] = value;
+            if dialect.raw_payload {
+                content(first).into_owned()
+            } else {
+                // A producer has no say in the hub's facts.
+                for (name, value) in binding_data(first.1) {
+                    if metadata.get(&name).is_none() {
+                        metadata[name] = value;
+                    }
                 }
+                serde_json::to_string(&content(first))?
             }
-            if dialect.raw_payload { content(first).into_owned() } else { serde_json::to_string(&content(first))? }
         };
         let binding = dialect.binding_name.as_deref().unwrap_or_default();
         serde_json::to_writer(body, &Invocation { data: BTreeMap::from([(binding, data)]), metadata })

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use super::error::Error;
 use crate::{
     adapters::credentials::Credentials,
-    api::{
-        Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason,
-        is_default,
-    },
+    api::{Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason},
     operator::shared::{
         caches::Caches,
         key::{Key, Tag},
@@ -67,10 +64,8 @@ pub fn replayed(
 impl Target<'_> {
     /// What the input's `decode` makes of an event that it has given: that record, or else the first.
     pub fn record_of(&self, mut event: Event, record: Option<u32>) -> Option<Event> {
-        if self.input.event_hub.is_none() || is_default(&self.input.decode) {
-            return Some(event);
-        }
+        let Some(decode) = self.input.hub_decode() else { return Some(event) };
         let body = std::mem::take(&mut event.body);
-        events_of(&event, &body, &self.input.decode).find(|it| record.is_none() || it.record == record)
+        events_of(&event, &body, decode).find(|it| record.is_none() || it.record == record)
     }
 }

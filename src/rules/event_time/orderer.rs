@@ -5,7 +5,6 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, BinaryHeap, VecDeque},
-    hash::Hasher,
     time::{Duration, Instant},
 };
 
@@ -22,7 +21,7 @@ use super::{
 };
 use crate::{
     api::{EventTime, Problem, Reason, RuleCounts, Scope},
-    rules::event::Event,
+    rules::{event::Event, hash::hash},
 };
 
 /// Held events and keys together. Each takes memory even when spilled, and room in the checkpoint.
@@ -94,10 +93,8 @@ impl Orderer {
 
     /// `key` matters only if [`Self::by_key`]. An event that is `done` only restores its share of the watermarks.
     pub fn push(&mut self, mut event: Box<Event>, key: &str, done: bool) -> Judged {
-        let mut hasher = fnv::FnvHasher::default();
-        hasher.write(key.as_bytes());
         let (key, partition, sequence) =
-            (if self.by_key() { hasher.finish() } else { 0 }, event.partition, event.number());
+            (if self.by_key() { hash(key.as_bytes()) } else { 0 }, event.partition, event.number());
         self.advance(partition, event.enqueued);
 
         let (marks, own) = (&mut self.partitions[partition], application_time(&self.rules, &event));

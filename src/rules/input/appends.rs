@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::blob_position::{self, Listed};
-use crate::{api::is_default, rules::decode::Bookmark};
+use crate::{
+    api::is_default,
+    rules::{decode::Bookmark, hash::hash},
+};
 
 /// The blobs that grew last are remembered: this many for ever, and up to [`MOST`] while they are [`RECENT`].
 const ALWAYS: usize = 1000;
@@ -72,12 +75,12 @@ impl Seam {
     /// At the end of a chunk.
     pub fn of(start: u64, chunk: &[u8]) -> Self {
         let (end, tail) = (start + chunk.len() as u64, &chunk[chunk.len().saturating_sub(SEAM)..]);
-        Self { start: end - tail.len() as u64, end, hash: blob_position::hash(tail) }
+        Self { start: end - tail.len() as u64, end, hash: hash(tail) }
     }
 
     /// `chunk` begins at the seam's start.
     pub fn is_in(self, chunk: &[u8]) -> bool {
-        chunk.get(..self.end.saturating_sub(self.start) as usize).map(blob_position::hash) == Some(self.hash)
+        chunk.get(..self.end.saturating_sub(self.start) as usize).map(hash) == Some(self.hash)
     }
 }
 
@@ -90,7 +93,7 @@ impl Part {
 }
 
 pub fn key(name: &str) -> String {
-    format!("{:016x}", blob_position::hash(name.as_bytes()))
+    format!("{:016x}", hash(name.as_bytes()))
 }
 
 impl Appends {

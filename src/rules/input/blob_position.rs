@@ -3,14 +3,12 @@
 //! The first format is `blob:<modified>:<records read>:<name>:<chain>`, with a dot once the blob has ended. Within a blob
 //! that it cannot describe, the second is used: `blob2:<modified>:<records read>:<name>:<chain>:<counting>:<born>`.
 
-use std::hash::Hasher;
-
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{Problem, Reason},
-    rules::event::Position,
+    rules::{event::Position, hash::hash},
 };
 
 pub const SECOND_FORMAT: &str = "blob2:";
@@ -54,12 +52,6 @@ pub fn rank(blob: &Listed) -> Rank {
 
 pub fn link(blob: &Listed) -> u64 {
     hash(format!("{}/{}", blob.version, blob.name).as_bytes())
-}
-
-pub fn hash(bytes: &[u8]) -> u64 {
-    let mut hasher = fnv::FnvHasher::default();
-    hasher.write(bytes);
-    hasher.finish()
 }
 
 /// The position before every blob that was modified in that second or later.

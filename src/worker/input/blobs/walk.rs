@@ -110,7 +110,8 @@ impl<'a> Walk<'a> {
 
     pub fn begin(&mut self, unread: Unread) {
         self.steps.extend((!unread.sorted.is_empty()).then_some(Step::Listed));
-        self.listing = Some((unread.clone(), Ahead::new(&unread.sorted)));
+        let ahead = Ahead::new(&unread.sorted);
+        self.listing = Some((unread, ahead));
     }
 
     /// Among the noted records it goes only by a listing that it has been given.
