@@ -9,53 +9,9 @@ use crate::support::{
     hub::{Load, order},
     items, json, manifests, merged,
     process::Daemon,
+    releases::{FLAWS, package, release, reply, revision},
     text, until, until_eq,
 };
-
-/// With what status must say of each.
-const FLAWS: [(&str, &str); 7] = [
-    ("500", "HTTP 500"),
-    ("400", "HTTP 400"),
-    ("one-in-ten", "HTTP 500"),
-    ("crashes", "fails events that the old one handles"),
-    ("hangs", "fails events that the old one handles"),
-    ("exits", "has not started within 20s"),
-    ("no-image", "cannot pull image localhost/absent:1"),
-];
-
-/// A release calls the downstream under its own name.
-fn reply(path: &str, body: &Value) -> Option<Reply> {
-    let has_the_kind = items(body).iter().any(|event| event["data"]["n"].as_u64().unwrap() % 10 == 3);
-    match path.split('/').nth(1).filter(|_| body.is_array())? {
-        "500" => Some(Reply::at_once(500)),
-        "400" => Some(Reply::at_once(400)),
-        "one-in-ten" if has_the_kind => Some(Reply::at_once(500)),
-        "hangs" => Some(Reply::NEVER),
-        _ => None,
-    }
-}
-
-fn revision(site: &Site) -> String {
-    text(&site.get("psvc/orders")["status"]["revision"])
-}
-
-fn package(site: &Site, release: &str) -> Value {
-    let mut code = manifests::code("handler", 8080, &format!("{}/{release}", site.downstream.url()));
-    let mut deadline = "10m";
-    match release {
-        "crashes" => code["env"].as_array_mut().unwrap().push(json!({"name": "CRASH", "value": "1"})),
-        "exits" => (code["args"], deadline) = (json!(["nonsense"]), "20s"),
-        "no-image" => (code["image"], deadline) = (json!("localhost/absent:1"), "20s"),
-        _ => {}
-    }
-    merged(manifests::package("shop", [code]), &json!({"spec": {"startDeadline": deadline}}))
-}
-
-fn release(site: &Site, release: &str) -> String {
-    let before = revision(site);
-    site.apply([package(site, release)]);
-    until("a new revision", || revision(site), |revision| *revision != before)
-}
 
 fn start(site: &Site, first: &str, spec: Value) {
     site.downstream.ledger().by_path = Some(reply);

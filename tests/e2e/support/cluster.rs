@@ -285,7 +285,7 @@ pub fn signal(namespace: &str, pod: &str, container: &str, what: Signal) -> Opti
     nix::sys::signal::kill(Pid::from_raw(process), what).ok()
 }
 
-fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     items(&pod["status"]["initContainerStatuses"]).iter().chain(items(&pod["status"]["containerStatuses"]))
 }
 

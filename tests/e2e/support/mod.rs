@@ -14,6 +14,7 @@ pub mod metrics;
 pub mod person;
 pub mod process;
 pub mod proxy;
+pub mod releases;
 pub mod store;
 
 use std::{

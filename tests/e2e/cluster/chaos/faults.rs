@@ -14,13 +14,18 @@ use crate::support::{
     manifests::{self, azure, object},
     merged,
     proxy::Proxy,
+    releases::{self, FLAWS},
     text, until, until_eq,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Scale,
     RollOut,
+    /// It is taken back once its roll-out has halted.
+    BadRelease,
+    /// From Microsoft's client to the direct link, or back.
+    SwitchReceiver,
     CircuitByHand,
     /// The downstream is away until the circuit has opened.
     Outage,
@@ -55,6 +60,7 @@ use Fault::*;
 
 impl Fault {
     pub const PLANNED: [Self; 4] = [Outage, CircuitByHand, RollOut, Scale];
+    pub const EDITS: [Self; 2] = [BadRelease, SwitchReceiver];
     /// These need no API server.
     pub const OF_AZURE: [Self; 11] = [
         BriefOutage,
@@ -79,6 +85,8 @@ pub struct Stage {
     hub: Proxy,
     pub store: Gateway,
     random: RefCell<fastrand::Rng>,
+    /// The name of the last good release.
+    release: RefCell<String>,
 }
 
 type Cure = Box<dyn FnOnce(&Stage)>;
@@ -94,7 +102,7 @@ fn grants(host: &Value) -> usize {
 impl Stage {
     pub fn new(site: Site, random: fastrand::Rng) -> Self {
         let (hub, store) = (Proxy::to(site.hub.address), Gateway::to(site.store.address()));
-        let stage = Self { site, hub, store, random: random.into() };
+        let stage = Self { site, hub, store, random: random.into(), release: "first".to_owned().into() };
         stage.connect_with("");
         let circuit = json!({"failureThreshold": 40, "window": "5s", "recovery": {"after": "2s", "maxAfter": "4s"}});
         let service = json!({
@@ -103,7 +111,12 @@ impl Stage {
             "outputs": [manifests::output("next", json!({}))], "state": {},
         });
         stage.site.downstream.ledger().answer = Some(|events| merged(pass_on(events), &count(events)));
-        stage.site.apply([object("Circuit", "orders", circuit), stage.site.service("orders", service)]);
+        stage.site.downstream.ledger().by_path = Some(releases::reply);
+        stage.site.apply([
+            stage.package(),
+            object("Circuit", "orders", circuit),
+            stage.site.service("orders", service),
+        ]);
         stage.site.is_ready("orders");
         stage
     }
@@ -111,6 +124,10 @@ impl Stage {
     /// For the faults that hang calls. A busy machine lets calls time out too, and their events rightly come again.
     pub fn shorten_the_timeout(&self) {
         self.site.patch("psvc/orders", json!({"delivery": {"timeout": "3s"}}));
+    }
+
+    fn package(&self) -> Value {
+        releases::package(&self.site, &self.release.borrow())
     }
 
     fn connect_with(&self, more: &str) {
@@ -167,10 +184,25 @@ impl Stage {
                 self.hold();
             }
             RollOut => {
-                let mut code = site.code("handler", 8080);
-                let version = json!({"name": "VERSION", "value": self.pick(0..u64::MAX).to_string()});
-                code["env"].as_array_mut().unwrap().push(version);
-                site.apply([manifests::package("shop", [code])]);
+                self.release.replace(format!("good-{}", self.pick(0..u64::MAX)));
+                site.apply([self.package()]);
+                self.hold();
+            }
+            BadRelease => {
+                // Under any other state a release has no trial, since it may be the cure.
+                site.circuit_is("orders", "Closed");
+                let (flaw, _) = FLAWS[self.pick(0..FLAWS.len() as u64) as usize];
+                println!("     the flaw is {flaw}");
+                let bad = releases::release(site, flaw);
+                site.says("orders", "Updated", "RolloutHalted", &bad);
+                site.apply([self.package()]);
+            }
+            SwitchReceiver => {
+                let is_direct = site.get("psvc/orders")["spec"]["inputs"][0]["eventHub"]["receiver"] == "Direct";
+                let receiver = if is_direct { "Sdk" } else { "Direct" };
+                println!("     the receiver is {receiver}");
+                let input = manifests::input("orders", json!({"eventHub": {"receiver": receiver}}));
+                site.patch("psvc/orders", json!({"inputs": [input]}));
                 self.hold();
             }
             CircuitByHand => {

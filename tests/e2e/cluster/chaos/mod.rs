@@ -6,6 +6,7 @@ mod faults;
 #[path = "../../../simulation/history.rs"]
 mod history;
 mod record;
+mod recovery;
 
 use std::{
     collections::BTreeMap,
@@ -15,11 +16,12 @@ use std::{
 use chain::Chain;
 use faults::{Fault, Stage};
 use record::Record;
+use recovery::Recovery;
 
 use crate::support::{
     cluster::Site,
     hub::{Load, order},
-    json, merged, text, until,
+    json, merged, text,
 };
 
 const PARTITIONS: usize = 8;
@@ -43,6 +45,7 @@ struct Run {
     record: Record,
     chain: Chain,
     faults: usize,
+    recoveries: BTreeMap<Fault, Vec<Recovery>>,
 }
 
 impl Run {
@@ -58,12 +61,15 @@ impl Run {
             self.stage.inject(*other)(&self.stage);
         }
         cure(&self.stage);
-        let cured = Instant::now();
-        until(&format!("flow after {fault:?}"), || self.record.still_since(&self.stage, cured), Vec::is_empty);
+        let lasted = start.elapsed().as_secs_f64();
+        let recovery @ Recovery { resumed, caught_up } = recovery::wait(&self.stage, &mut self.record, fault, start);
+        self.recoveries.entry(fault).or_default().push(recovery);
         self.chain.collect();
         self.faults += 1 + also.len();
-        let [lasted, recovery] = [cured - start, cured.elapsed()].map(|time| time.as_secs_f64());
-        println!("{:4} {fault:?} {also:?} for {lasted:.1} s; all flows {recovery:.1} s later", self.faults);
+        let number = self.faults;
+        println!(
+            "{number:4} {fault:?} {also:?} for {lasted:.1} s; resumed in {resumed:.1} s, caught up in {caught_up:.1} s"
+        );
     }
 }
 
@@ -73,7 +79,8 @@ fn run(site: Site, deck: &[Fault], (each_time, pause): (usize, Duration), (event
     let seed = number("PENSTOCK_SEED", 1) as u64;
     let mut random = fastrand::Rng::with_seed(seed);
     let stage = Stage::new(site, random.fork());
-    let mut run = Run { chain: Chain::start(&stage.site), stage, record: Record::new(), faults: 0 };
+    let mut run =
+        Run { chain: Chain::start(&stage.site), stage, record: Record::new(), faults: 0, recoveries: BTreeMap::new() };
     let load = Load::of(&run.stage.site.hub.connection(), &["--key-field=/customer"], each_time, pause, event);
     let mut hand = Fault::PLANNED.repeat(1 + faults / 100);
     while run.faults < faults || run.record.handled < events {
@@ -86,6 +93,7 @@ fn run(site: Site, deck: &[Fault], (each_time, pause): (usize, Duration), (event
         let also: Vec<_> = (0..count).filter_map(|_| random.choice(Fault::OF_AZURE)).collect();
         run.suffer(fault, &also);
     }
+    recovery::print_table(&run.recoveries);
     // Poison at the very end would wait for events to judge it by, and after flakiness for many.
     let loaded = load.stop();
     let sent = loaded + 200 * PARTITIONS;
@@ -117,7 +125,7 @@ fn a_short_run_keeps_the_promises() {
 #[test]
 #[ignore = "make chaos runs it"]
 fn a_long_run_keeps_the_promises() {
-    let quick = [&Fault::PLANNED[..], &Fault::OF_AZURE, &Fault::OF_PODS].concat();
+    let quick = [&Fault::PLANNED[..], &Fault::EDITS, &Fault::OF_AZURE, &Fault::OF_PODS].concat();
     let deck = [&quick.repeat(2)[..], &Fault::OF_THE_CLUSTER].concat();
     let load = (50, Duration::from_millis(50));
     run(Site::alone_with_hub(&HUBS), &deck, load, (number("EVENTS", 1_000_000), number("FAULTS", 200)));

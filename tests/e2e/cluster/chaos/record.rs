@@ -99,6 +99,15 @@ impl Record {
         (0..PARTITIONS).filter(|partition| !flows(partition)).collect()
     }
 
+    /// How long after that time every hub partition had handled some event, however old.
+    pub fn resumed_after(&self, time: Instant) -> Duration {
+        let first = |deliveries: &Vec<Delivery>| {
+            let recent = deliveries.iter().rev().take_while(|delivery| delivery.time > time);
+            recent.filter(|delivery| delivery.status == 200).last().map(|delivery| delivery.time - time)
+        };
+        self.partitions.iter().filter_map(first).max().unwrap_or_default()
+    }
+
     fn history(&self, partition: usize, writes: &[Write]) -> Vec<Fact> {
         let (mut facts, mut epochs) = (Vec::new(), BTreeMap::new());
         for write in writes {
