@@ -1,21 +1,28 @@
 //! Which nodes a package's pods may run on, and which nodes are lost.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{ResourceExt, api::ObjectMeta};
 
+use super::timers::Timers;
 use crate::{api::PodTemplate, rules::placement};
 
 /// Taints that only mirror the Ready condition.
 const UNREADY_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 /// The taint of a node that the cluster autoscaler is about to drain.
 const AUTOSCALERS_CORDON: &str = "ToBeDeletedByClusterAutoscaler";
+/// When the control plane has been away, all nodes are marked unready, but one after another.
+const ALL_ARE_MARKED: Duration = Duration::from_secs(10);
+/// They then come back one after another too.
+const ALL_ARE_BACK: Duration = Duration::from_secs(60);
 
 /// Keeps what placement depends on, so that a heartbeat is no change.
 pub fn trim_node(node: &mut core::Node) {
-    let ready = core::NodeCondition { type_: "Ready".to_owned(), status: "True".to_owned(), ..Default::default() };
-    let conditions = is_ready(node).then(|| vec![ready]);
+    let conditions =
+        readiness(node).cloned().map(|core::NodeCondition { type_, status, last_transition_time, .. }| {
+            vec![core::NodeCondition { type_, status, last_transition_time, ..Default::default() }]
+        });
     let core::Node { metadata: ObjectMeta { name, labels, resource_version, .. }, spec, .. } = std::mem::take(node);
     let core::NodeSpec { taints, unschedulable, .. } = spec.unwrap_or_default();
     *node = core::Node {
@@ -25,9 +32,18 @@ pub fn trim_node(node: &mut core::Node) {
     };
 }
 
+fn readiness(node: &core::Node) -> Option<&core::NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+}
+
 fn is_ready(node: &core::Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    readiness(node).is_some_and(|condition| condition.status == "True")
+}
+
+/// Whether it has been ready, or unready, for that long.
+fn has_stayed(node: &core::Node, wait: Duration, timers: &mut Timers) -> bool {
+    let since = readiness(node).and_then(|condition| condition.last_transition_time.as_ref());
+    since.is_none_or(|since| timers.passed(since.0, wait))
 }
 
 fn is_cordoned(node: &core::Node) -> bool {
@@ -43,7 +59,7 @@ pub struct Nodes {
     pub lost: BTreeSet<String>,
 }
 
-pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate) -> Nodes {
+pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate, timers: &mut Timers) -> Nodes {
     let barred = |node: &core::Node, effect: &str| {
         let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
         taints.any(|taint| {
@@ -53,15 +69,17 @@ pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate) -> Nodes {
         })
     };
     let suits = |node: &core::Node| is_selected(node, template) && !barred(node, "NoExecute");
-    // If no node that could take over is ready, it is more likely the control plane that is cut off.
-    let has_refuge = nodes.iter().any(|node| suits(node) && is_ready(node) && !barred(node, "NoSchedule"));
+    // Unless a node that could take over has stayed ready, it is more likely the control plane that has been cut off.
+    let mut refuges = nodes.iter().filter(|node| suits(node) && is_ready(node) && !barred(node, "NoSchedule"));
+    let has_refuge =
+        !nodes.iter().all(|node| is_ready(node)) && refuges.any(|node| has_stayed(node, ALL_ARE_BACK, timers));
     let mut sorted = Nodes::default();
     for node in nodes {
         let name = node.name_any();
         if is_cordoned(node) {
             sorted.cordoned.insert(name.clone());
         }
-        if has_refuge && !is_ready(node) {
+        if has_refuge && !is_ready(node) && has_stayed(node, ALL_ARE_MARKED, timers) {
             sorted.lost.insert(name);
         } else if suits(node) {
             let open = is_ready(node) && !is_cordoned(node) && !barred(node, "NoSchedule");
@@ -110,12 +128,22 @@ fn meets(rule: &core::NodeSelectorRequirement, value: Option<&String>) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
     use serde_json::{Value, from_value, json};
 
     use super::*;
 
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
     fn node(name: &str, ready: bool, spec: Value) -> Arc<core::Node> {
-        let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "Unknown" }}]);
+        node_since(0, name, ready, spec)
+    }
+
+    fn node_since(second: i64, name: &str, ready: bool, spec: Value) -> Arc<core::Node> {
+        let status = if ready { "True" } else { "Unknown" };
+        let conditions = json!([{"type": "Ready", "status": status, "lastTransitionTime": at(second)}]);
         let labels = json!({"name": name, "size": name.len().to_string()});
         let mut node =
             json!({"metadata": {"name": name, "labels": labels}, "spec": spec, "status": {"conditions": conditions}});
@@ -135,7 +163,7 @@ mod tests {
             node("down", false, json!({})),
         ];
         let describe = |node: &placement::Node| format!("{}{}", node.name, if node.open { "" } else { " closed" });
-        sort(&nodes, &from_value(template).unwrap()).eligible.iter().map(describe).collect()
+        sort(&nodes, &from_value(template).unwrap(), &mut Timers::new(at(1000))).eligible.iter().map(describe).collect()
     }
 
     #[test]
@@ -163,10 +191,26 @@ mod tests {
         assert_eq!(eligible(json!({"affinity": affinity})), ["plain", "cordoned closed"]);
     }
 
+    /// Each node is ready or not since a second. Returns how many are lost, and when that may change by itself.
+    fn lost_at(now: i64, nodes: [(bool, i64); 3]) -> (usize, Option<i64>) {
+        let node = |(index, (ready, since))| node_since(since, &format!("node-{index}"), ready, json!({}));
+        let (nodes, mut timers): (Vec<_>, _) =
+            (nodes.into_iter().enumerate().map(node).collect(), Timers::new(at(now)));
+        (sort(&nodes, &PodTemplate::default(), &mut timers).lost.len(), timers.next.map(Timestamp::as_second))
+    }
+
     #[test]
-    fn no_node_is_lost_while_none_is_ready() {
-        let nodes = [node("a", false, json!({})), node("b", false, json!({})), node("c", true, json!({}))];
-        assert_eq!(sort(&nodes, &PodTemplate::default()).lost.len(), 2);
-        assert_eq!(sort(&nodes[..2], &PodTemplate::default()).lost.len(), 0);
+    fn a_node_is_lost_when_it_has_stayed_unready_beside_a_ready_one() {
+        let nodes = [(false, 1000), (false, 1005), (true, 0)];
+        assert_eq!([1009, 1010, 1015].map(|now| lost_at(now, nodes)), [(0, Some(1010)), (1, Some(1015)), (2, None)]);
+    }
+
+    #[test]
+    fn no_node_is_lost_as_all_go_and_come_back_one_after_another() {
+        assert_eq!(lost_at(1000, [(false, 1000), (true, 0), (true, 0)]).0, 0);
+        assert_eq!(lost_at(1020, [(false, 1000), (false, 1000), (false, 1005)]).0, 0);
+        assert_eq!(lost_at(1050, [(true, 1030), (true, 1040), (false, 1005)]), (0, Some(1090)));
+        assert_eq!(lost_at(1090, [(true, 1030), (true, 1040), (false, 1005)]).0, 1);
+        assert_eq!(lost_at(1050, [(true, 1030), (true, 1040), (true, 1050)]), (0, None));
     }
 }

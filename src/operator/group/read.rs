@@ -55,11 +55,11 @@ pub fn group(sources: &Sources<'_>, key: GroupKey, refusals: &Streaks, timers: &
     let (rollout, unusable) =
         rollout::follow(&key, resolve::package(&key.package, &found), stored.as_deref(), &services);
     let all_nodes = caches.nodes.all();
-    let nodes_for = |package: Option<&ServicePackageSpec>| match package {
-        Some(package) => nodes::sort(&all_nodes, &package.pod_template),
-        None => nodes::sort(&all_nodes, &PodTemplate::default()),
+    let nodes_for = |package: Option<&ServicePackageSpec>, timers: &mut Timers| match package {
+        Some(package) => nodes::sort(&all_nodes, &package.pod_template, timers),
+        None => nodes::sort(&all_nodes, &PodTemplate::default(), timers),
     };
-    let nodes = nodes_for(rollout.as_ref().map(PackageRolloutSpec::main));
+    let nodes = nodes_for(rollout.as_ref().map(PackageRolloutSpec::main), timers);
     let package = (rollout.as_ref().map(|rollout| &rollout.package), unusable.as_ref());
     let activations = caches.activations.tagged(&tag);
     let pod = |activation: &Activation| caches.pods.get(&Key::of(&activation.metadata));
@@ -81,9 +81,12 @@ pub fn group(sources: &Sources<'_>, key: GroupKey, refusals: &Streaks, timers: &
         refusals.problem(&subject).into_iter().for_each(|refusal| seen.note_refusal(refusal));
     }
     let is_on_trial = group.trial().is_some();
-    rollout::advance(&mut group, |package| nodes_for(Some(package)).eligible.iter().any(|node| node.open), timers);
+    // Whether a node is open does not depend on the time.
+    let now = timers.now;
+    let has_node = |package: &_| nodes_for(Some(package), &mut Timers::new(now)).eligible.iter().any(|node| node.open);
+    rollout::advance(&mut group, has_node, timers);
     if is_on_trial {
-        group.nodes = nodes_for(group.rollout.as_ref().map(PackageRolloutSpec::main));
+        group.nodes = nodes_for(group.rollout.as_ref().map(PackageRolloutSpec::main), timers);
     }
     group.upgrade_after = sources.upgrades.lock().take(&group).inspect(|_| timers.again_in(POLL * 15));
     group
