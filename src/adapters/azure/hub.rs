@@ -97,7 +97,8 @@ impl Hub {
             .with_retry_options(no_retries());
         let mut relay = None;
         if spec.receiver.unwrap_or_default() == Receiver::Sdk {
-            let start = async { Relay::start(wire::connect(&destination.route).await?, link_name).await };
+            let start =
+                async { Relay::start(wire::connect(&destination.route).await?, link_name, target.ended.clone()).await };
             let started = relay.insert(target.in_time(start).await?.map_err(|error| target.broken(&error))?);
             builder = builder.with_custom_endpoint(format!("amqp://{}", started.address));
         } else {

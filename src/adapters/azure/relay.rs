@@ -62,14 +62,14 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// The client's links for events must be called `link_name`.
-    pub async fn start(hub: Wire, link_name: String) -> io::Result<Self> {
+    /// The client's links for events must be called `link_name`. `ended` is cancelled with the connection's end.
+    pub async fn start(hub: Wire, link_name: String, ended: CancellationToken) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, next) = (listener.local_addr()?, Arc::<Mutex<_>>::default());
         let inward = Inward { link_name, next: next.clone(), link: None, ready: Vec::new() };
         let run = async move {
-            // The client tells of the connection's end.
             let _ = carry(&listener, hub, inward).await;
+            ended.cancel();
             // The port is kept, or a client that connects again might reach another namespace's relay.
             while listener.accept().await.is_ok() {}
             std::future::pending().await

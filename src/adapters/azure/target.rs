@@ -4,6 +4,7 @@ use std::{io, time::Duration};
 
 use azure_core_amqp::error::{AmqpError, AmqpErrorCondition, AmqpErrorKind};
 use azure_messaging_eventhubs::{EventHubsError, error::ErrorKind};
+use tokio_util::sync::CancellationToken;
 
 use super::{HubAccess, causes, connection_string::HubCredential};
 use crate::{
@@ -12,6 +13,8 @@ use crate::{
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
+/// Once a connection has ended, the SDK has this long to say why.
+const LAST_WORD: Duration = Duration::from_secs(1);
 const STALE_OFFSET: &str = "com.microsoft:georeplication:invalid-offset";
 
 /// Names a hub in messages.
@@ -22,6 +25,8 @@ pub struct Target {
     remedy: &'static str,
     /// For credentials that are good, and not enough.
     remedy_for_right: &'static str,
+    /// The SDK's connection has ended. Only a relay can tell: the SDK goes on waiting for what it has sent to be settled.
+    pub ended: CancellationToken,
 }
 
 impl Target {
@@ -38,11 +43,24 @@ impl Target {
             HubCredential::Shared(_) => ("give a valid connection string", "use a shared access policy that has it"),
             HubCredential::Identity(_) => (role, role),
         };
-        Self { label: format!("hub {hub} at {}", access.namespace), remedy, remedy_for_right }
+        Self {
+            label: format!("hub {hub} at {}", access.namespace),
+            remedy,
+            remedy_for_right,
+            ended: CancellationToken::new(),
+        }
     }
 
     pub async fn call<T>(&self, call: impl Future<Output = Result<T, EventHubsError>>) -> Result<T, Problem> {
-        self.in_time(call).await?.map_err(|error| self.explain(&error))
+        let ended = async {
+            self.ended.cancelled().await;
+            tokio::time::sleep(LAST_WORD).await;
+        };
+        tokio::select! {
+            biased;
+            answer = self.in_time(call) => answer?.map_err(|error| self.explain(&error)),
+            () = ended => Err(self.unreachable("the connection was closed")),
+        }
     }
 
     pub async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, Problem> {
@@ -68,7 +86,7 @@ impl Target {
     }
 
     pub fn describe(&self, reason: Reason, detail: &str) -> Problem {
-        let Self { label: hub, remedy, remedy_for_right } = self;
+        let Self { label: hub, remedy, remedy_for_right, .. } = self;
         let detail = one_line(detail.split("TrackingId").next().unwrap_or_default().trim_end_matches(['.', ' ']));
         let says = |words: &str| detail.to_lowercase().contains(words);
         // These come under a condition or status that has other causes too.

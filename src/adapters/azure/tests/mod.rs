@@ -70,17 +70,21 @@ impl Tapped {
     }
 
     async fn connect(&self, receiver: &str) -> Hub {
-        // By name, so that the namespace's host can be told from the relay's.
-        let address = format!("localhost:{}", self.address.port());
-        let access = HubAccess::parse(&devhub::connection_string(address, devhub::DEFAULT_KEY)).unwrap();
-        let spec = json!({"name": "orders", "consumerGroup": "$Default", "receiver": receiver});
-        Hub::connect(&access, &serde_json::from_value(spec).unwrap()).await.unwrap()
+        connect(self.address, receiver).await.unwrap()
     }
 
     /// What the client has said on its newest connection, heartbeats aside.
     fn last_said(&self) -> Vec<Frame> {
         self.said.borrow().last().unwrap().iter().filter_map(parse).collect()
     }
+}
+
+async fn connect(address: SocketAddr, receiver: &str) -> Result<Hub, Problem> {
+    // By name, so that the namespace's host can be told from the relay's.
+    let address = format!("localhost:{}", address.port());
+    let access = HubAccess::parse(&devhub::connection_string(address, devhub::DEFAULT_KEY)).unwrap();
+    let spec = json!({"name": "orders", "consumerGroup": "$Default", "receiver": receiver});
+    Hub::connect(&access, &serde_json::from_value(spec).unwrap()).await
 }
 
 async fn carry(

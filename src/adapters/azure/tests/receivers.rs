@@ -130,3 +130,44 @@ async fn a_look_at_one_event_finds_it_whatever_it_is() {
     }
     assert_eq!(client.partition("0").await.unwrap().last.sequence, 3);
 }
+
+/// A hub that ends every connection in place of sending it the frame of that number.
+async fn ending_at(hub: SocketAddr, frame: usize) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let serve = move |mut client: TcpStream| async move {
+        let mut hub = TcpStream::connect(hub).await?;
+        client.set_nodelay(true).and(hub.set_nodelay(true))?;
+        let ((mut from_client, mut to_client), (from_hub, mut to_hub)) = (client.split(), hub.split());
+        let inward = async {
+            let mut frames = Frames::new(from_hub);
+            for _ in 0..frame {
+                to_client.write_all(&frames.next().await?).await?;
+            }
+            frames.next().await.map(drop)
+        };
+        tokio::select! {
+            result = tokio::io::copy(&mut from_client, &mut to_hub) => result.map(drop),
+            result = inward => result,
+        }
+    };
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(serve(client));
+        }
+    });
+    address
+}
+
+#[tokio::test]
+async fn a_question_does_not_wait_on_a_relayed_connection_that_has_ended() {
+    let hub = Tapped::start(|_, _| {}).await;
+    let ask = async |frame| {
+        let hub = connect(ending_at(hub.address, frame).await, "Sdk").await?;
+        hub.info().await?;
+        hub.partition("0").await.map(drop)
+    };
+    let ends: Vec<Result<(), Problem>> = futures::future::join_all((0..25).map(ask)).await;
+    assert_eq!(ends.iter().position(|end| end.as_ref().is_err_and(|it| it.message.contains("no answer"))), None);
+    assert!(ends[0].is_err() && ends[24].is_ok(), "{ends:#?}");
+}
