@@ -45,10 +45,11 @@ test_unit() {
   simulation=$!
 }
 
-# A little optimisation takes minutes to compile, which only a long run earns back.
+# Optimisation takes minutes to compile, which only a long run earns back.
 test_simulate() {
-  PENSTOCK_SIMULATIONS=${PENSTOCK_SIMULATIONS:-1} cargo test --locked --bin penstock \
-    --config profile.test.package.penstock.opt-level=1 -- --include-ignored --nocapture simulation::
+  PENSTOCK_SIMULATIONS=${PENSTOCK_SIMULATIONS:-1} cargo test --locked --release --bin penstock \
+    --config profile.release.package.penstock.debug-assertions=true \
+    --config profile.release.package.penstock.overflow-checks=true -- --include-ignored --nocapture simulation::
 }
 
 test_fuzz() {

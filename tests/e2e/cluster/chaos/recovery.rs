@@ -43,7 +43,17 @@ pub fn wait(stage: &Stage, record: &mut Record, fault: Fault, start: Instant) ->
     if cured.elapsed() > SLOW {
         seen.push(format!("the fault ended at {}", jiff::Timestamp::now() - cured.elapsed()));
         let since = format!("--since={}s", start.elapsed().as_secs() + 1);
-        let logs = ["logs", "-l", "penstock.dev/package=shop", "-c", "penstock", "--prefix", "--tail=60", &since];
+        let logs = [
+            "logs",
+            "-l",
+            "penstock.dev/package=shop",
+            "-c",
+            "penstock",
+            "--prefix",
+            "--ignore-errors",
+            "--tail=60",
+            &since,
+        ];
         seen.push(kubectl(&stage.site.namespace, &logs, "").unwrap_or_else(|error| error));
         seen.iter().flat_map(|part| part.lines()).for_each(|line| println!("     | {line}"));
     }
