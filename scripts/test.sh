@@ -115,7 +115,11 @@ fi
 for part in "$@"; do
   declare -F "test_$part" >/dev/null || die "there is no part named $part"
   step "$part"
-  "test_$part"
+  if [[ $part == cluster || $part == long ]] && [[ -n $(local_cluster_obstacle) ]] && docker info >/dev/null 2>&1; then
+    scripts/in-container.sh "$part"
+  else
+    "test_$part"
+  fi
 done
 
 if [[ -n $simulation ]]; then
@@ -126,7 +130,7 @@ fi
 
 if [[ -n $skipped ]]; then
   printf '\n%s\n' "********************************************************************************" >&2
-  echo "SKIPPED: every test of the operator. This machine cannot run the cluster: $skipped." >&2
+  echo "SKIPPED: every test of the operator. No Docker engine runs here, and the cluster cannot: $skipped." >&2
   echo "********************************************************************************" >&2
   [[ ${CI:-} != true ]] || die "under CI=true a skip is a failure"
 fi
