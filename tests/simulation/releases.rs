@@ -113,3 +113,19 @@ fn a_bad_release_that_has_replaced_idle_pods_halts_when_events_come() {
         runs_one_revision(&run, false, &case);
     }
 }
+
+#[test]
+fn a_release_in_an_outage_takes_over_only_if_it_starts() {
+    for (flaw, reason) in [(Flaw::NoImage, "RolloutHalted"), (Flaw::Harmless, "Updated")] {
+        // The circuit opens before the release, or during its trial.
+        for outage in [RELEASED / 6..5 * MINUTE, RELEASED..5 * MINUTE] {
+            for (case, mut scenario) in shapes(&steady(|_| Nature::Good), flaw) {
+                scenario.circuit.failure_threshold = 3;
+                scenario.downstream.outages = vec![outage.clone()];
+                let run = run(&scenario, 2 * HOUR, &case);
+                assert!(updated(&run).starts_with(reason) && run.openings > 0, "{case}: {}", updated(&run));
+                runs_one_revision(&run, flaw == Flaw::Harmless, &case);
+            }
+        }
+    }
+}

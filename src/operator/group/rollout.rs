@@ -76,6 +76,10 @@ pub fn advance(group: &mut Group, has_node: impl Fn(&ServicePackageSpec) -> bool
         }
         trial.restarts = restarts;
         if trial.stage != Stage::Halted {
+            if is_cut_off(group) {
+                // The probe is the new revision's. All that is left to judge is whether it starts.
+                (trial.stage, trial.spared) = (Stage::Replaced, None);
+            }
             keep_score(group, trial, timers);
             let extra = if trial.stage == Stage::Beside { &rollout.package } else { &trial.fallback };
             let pods = pods(group, has_node(extra));
@@ -98,13 +102,27 @@ fn newest(group: &Group) -> impl Iterator<Item = &Seen> + Clone {
     group.live().filter(|seen| group.is_newest(&seen.activation.spec))
 }
 
-/// Where the old revision cannot serve, nothing is gained by holding back the new one.
+fn running(group: &Group) -> impl Iterator<Item = &Member> {
+    group.members.iter().filter(|member| member.resolved.is_ok())
+}
+
+/// No service that reads has a closed circuit.
+fn is_cut_off(group: &Group) -> bool {
+    let mut reading = running(group).filter(|member| member.has_inputs()).peekable();
+    reading.peek().is_some() && reading.all(Member::is_cut_off)
+}
+
+/// Where the old revision cannot serve, nothing is gained by holding back a new one that can.
 fn is_pointless(group: &Group, trial: &Trial) -> bool {
-    let running = || group.members.iter().filter(|member| member.resolved.is_ok());
-    let mut reading = running().filter(|member| member.has_inputs()).peekable();
-    let is_cut_off = reading.peek().is_some() && reading.all(Member::is_cut_off);
-    let lacks_a_type = running().any(|member| resolve::endpoint(&member.service, &trial.fallback).is_err());
-    trial.stage != Stage::Halted && (is_cut_off || lacks_a_type)
+    let may_cure = is_cut_off(group) && newest(group).any(serves);
+    let lacks_a_type = running(group).any(|member| resolve::endpoint(&member.service, &trial.fallback).is_err());
+    trial.stage != Stage::Halted && (may_cure || lacks_a_type)
+}
+
+fn serves(seen: &Seen) -> bool {
+    let lacks_function =
+        seen.problem.as_ref().is_some_and(|it| matches!(it.reason, Reason::AppFailing | Reason::FunctionRefused));
+    seen.phase >= Phase::Ready && !lacks_function
 }
 
 /// Without a trial.
@@ -157,15 +175,12 @@ fn pods(group: &Group, has_node: bool) -> Pods {
     let lacks_room = |seen: &Seen| {
         seen.activation.spec.beside && seen.problem.as_ref().is_some_and(|it| it.reason == Reason::Unschedulable)
     };
-    let lacks_function = |seen: &Seen| {
-        seen.problem.as_ref().is_some_and(|it| matches!(it.reason, Reason::AppFailing | Reason::FunctionRefused))
-    };
     let old = || group.live().filter(|seen| group.is_fallback(&seen.activation.spec));
     let is_ready = |seen: &Seen| seen.phase >= Phase::Ready;
     Pods {
         old_serves: old().any(is_ready) && old().filter(|seen| seen.activation.spec.beside).all(is_ready),
         are_wanted: group.members.iter().any(|member| member.demand().is_some()),
-        new_serves: new().any(|seen| is_ready(seen) && !lacks_function(seen)),
+        new_serves: new().any(serves),
         new_are_steady: new().next().is_some() && new().all(|seen| seen.phase == Phase::Proven),
         new_trouble: new().find_map(trouble),
         lack_room: has_node
