@@ -4,7 +4,8 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     cluster::{
-        Release, Site, helm, kubeconfig, kubectl, lease, machine, name, operator, scale_operator, signal, writes,
+        Release, Site, helm, kubeconfig, kubectl, lease, lease_renewals, machine, name, operator, scale_operator,
+        signal, writes,
     },
     hub, json,
     manifests::{azure, object, secret},
@@ -12,13 +13,6 @@ use crate::support::{
     proxy::Proxy,
     text, until, until_eq,
 };
-
-fn lease_renewals(count: usize) {
-    for _ in 0..count {
-        let before = lease("renewTime");
-        until("the lease's renewal", || lease("renewTime"), |time| *time != before);
-    }
-}
 
 #[test]
 fn alone_a_settled_cluster_is_not_written_to_even_by_a_new_leader() {

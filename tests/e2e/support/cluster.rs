@@ -83,6 +83,13 @@ pub fn lease(field: &str) -> String {
     operator(&format!("get lease penstock -o jsonpath={{.spec.{field}}}"))
 }
 
+pub fn lease_renewals(count: usize) {
+    for _ in 0..count {
+        let before = lease("renewTime");
+        until("the lease's renewal", || lease("renewTime"), |time| *time != before);
+    }
+}
+
 fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }

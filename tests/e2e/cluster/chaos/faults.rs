@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     Value,
-    cluster::{Site, kubectl, lease, machine, name, operator, replicas, signal},
+    cluster::{Site, kubectl, lease, lease_renewals, machine, name, operator, replicas, signal},
     downstream::{Reply, count, pass_on},
     gateway::{Gateway, Health},
     hub::{KEY, connection_string, signature},
@@ -189,7 +189,8 @@ impl Stage {
                 self.hold();
             }
             BadRelease => {
-                // Under any other state a release has no trial, since it may be the cure.
+                // Unless the circuit is closed a release has no trial, and a new leader may have yet to open it.
+                lease_renewals(2);
                 site.circuit_is("orders", "Closed");
                 let (flaw, _) = FLAWS[self.pick(0..FLAWS.len() as u64) as usize];
                 println!("     the flaw is {flaw}");
