@@ -54,6 +54,15 @@ fn record(world: &World, event: &Emitted) {
     world.record(partition, [Fact::Output { sequence, key, id: event.id.clone().unwrap() }]);
 }
 
+/// A stop waits 20 s for an output, and a slow one may not take a long queue in that time.
+fn allow_repeats_of(world: &World, queue: &[Emitted]) {
+    let source = |event: &Emitted| serde_json::from_slice::<(usize, i64, u8)>(&event.body).ok();
+    let Some((partition, ..)) = queue.iter().find_map(source) else { return };
+    let claim = |fact: &Fact| if let Fact::Checkpointed { epoch, .. } = fact { Some(*epoch) } else { None };
+    let epoch = world.records.lock()[partition].history.iter().rev().find_map(claim);
+    world.record(partition, epoch.map(|epoch| Fact::Shaken { epoch }));
+}
+
 impl DistantOutput {
     pub async fn connect(world: Arc<World>) -> Result<Self, Problem> {
         reach(&world).await?;
@@ -74,6 +83,9 @@ impl OutputClient for DistantOutput {
 
     /// A batch that has been sent goes on even if its sender dies.
     async fn send(&self, _: Option<&str>, events: &[Emitted]) -> Result<usize, Problem> {
+        if self.world.has(Condition::Slow) && events.len() > 4 * BATCH {
+            allow_repeats_of(&self.world, events);
+        }
         let (world, batch) = (self.world.clone(), events[..events.len().min(BATCH)].to_vec());
         let sent = tokio::spawn(async move {
             reach(&world).await?;
