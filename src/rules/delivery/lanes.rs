@@ -112,11 +112,11 @@ impl Lanes {
         census
     }
 
-    /// Whether they would take another event.
-    pub fn have_room(&self, census: &Census, rules: &Delivery) -> bool {
+    /// Whether they would take another event, if a lane with small batches may hold `extra` more.
+    pub fn have_room(&self, census: &Census, rules: &Delivery, extra: usize) -> bool {
         let flowing = census.flowing;
         let (budget, per_lane) =
-            (rules.max_buffered_bytes.0, (2 * rules.max_batch_size.unsigned_abs() as usize).max(32));
+            (rules.max_buffered_bytes.0, (2 * rules.max_batch_size.unsigned_abs() as usize).max(32 + extra));
         if flowing.events >= self.shared * per_lane || flowing.events > 1 && flowing.bytes >= read_ahead(rules) {
             return false;
         }

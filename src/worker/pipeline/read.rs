@@ -98,7 +98,7 @@ impl<'a> Read<'a> {
                 }
                 Item::Tail(sequence, as_of) => dispatcher.set_tail(partition, sequence, as_of, now),
             }
-            next = if dispatcher.wants(partition) { self.items[partition].try_recv().ok() } else { None };
+            next = if dispatcher.wants_more(partition) { self.items[partition].try_recv().ok() } else { None };
         }
         self.turn = partition + 1;
         has_events

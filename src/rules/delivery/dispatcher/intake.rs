@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// To read one event after each small call would take a tenth more CPU.
+const READ_TOGETHER: usize = 32;
+
 impl Dispatcher {
     /// Every event that arrived before `as_of` has a sequence number up to `tail`.
     pub fn set_tail(&mut self, partition: usize, tail: i64, as_of: Timestamp, now: Instant) {
@@ -48,7 +51,16 @@ impl Dispatcher {
 
     /// Whether it would take another event of that partition now.
     pub fn wants(&self, partition: usize) -> bool {
-        self.has_room() && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(partition))
+        self.has_room_for(partition, 0)
+    }
+
+    /// The same, straight after an event.
+    pub fn wants_more(&self, partition: usize) -> bool {
+        self.has_room_for(partition, if self.orderer.is_none() { READ_TOGETHER } else { 0 })
+    }
+
+    fn has_room_for(&self, partition: usize, extra: usize) -> bool {
+        self.has_room(extra) && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(partition))
     }
 
     /// When it would like to hear that the partition has no more events, as that would release one or close a window.
@@ -60,10 +72,10 @@ impl Dispatcher {
         }
     }
 
-    fn has_room(&self) -> bool {
+    fn has_room(&self, extra: usize) -> bool {
         !self.is_lent
             && self.condemned.have_room(lanes::read_ahead(&self.rules))
-            && self.lanes.have_room(&self.lanes.census(&self.rules), &self.rules)
+            && self.lanes.have_room(&self.lanes.census(&self.rules), &self.rules, extra)
     }
 
     pub fn push(&mut self, event: impl Into<Box<Event>>, now: Instant) {
@@ -130,7 +142,7 @@ impl Dispatcher {
     /// Moves the events whose turn has come into the lanes, as far as there is room.
     pub(super) fn release(&mut self, now: Instant) {
         while (self.orderer.is_some() || self.keeper.as_ref().is_some_and(|it| it.windows().is_some()))
-            && self.has_room()
+            && self.has_room(0)
         {
             if let Some(event) = self.next_of_the_windows() {
                 self.enqueue(event, now);

@@ -177,7 +177,7 @@ impl Dispatcher {
             strikes_needed: self.flakiness.strikes_needed(self.rules.retry.max_attempts.unsigned_abs()),
             last_succeeded: self.last_succeeded,
             caught_up: self.caught_up(),
-            full: !self.lanes.have_room(&census, &self.rules),
+            full: !self.lanes.have_room(&census, &self.rules, 0),
             unpassed: census.unpassed,
             lone: census.events() == 1,
             others_flow: census.others_flow,
