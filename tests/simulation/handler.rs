@@ -94,7 +94,7 @@ impl PodHandler {
 
         state.readers.insert((partition, epoch));
         let is_away = |what| world.end_of(what).is_some_and(|end| now < end + MINUTE);
-        let may_give_up = Condition::HOLDING_UP_A_STOP.into_iter().any(is_away);
+        let may_give_up = Condition::HOLDING_UP_A_STOP.into_iter().any(|all| all.iter().copied().all(is_away));
         world.record(partition, (now < state.shaken_until || may_give_up).then_some(Fact::Shaken { epoch }));
         let facts = planned.enumerate().filter(|(_, (sequence, _))| *sequence != CLOSING).flat_map(
             |(index, (sequence, event))| {

@@ -129,7 +129,8 @@ fn inflict(upset: Upset, world: &World, hub: &Hub, cluster: &mut Cluster) -> Opt
         Upset::Condition { what, lasts } => {
             world.begin(what, lasts);
             // A worker that stops gives up on the store and the outputs after a while.
-            if Condition::HOLDING_UP_A_STOP.contains(&what) {
+            let begins = |all: &[Condition]| all.contains(&what) && all.iter().all(|each| world.has(*each));
+            if Condition::HOLDING_UP_A_STOP.into_iter().any(begins) {
                 cluster.shake_pods(None, 0);
             }
         }

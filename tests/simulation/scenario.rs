@@ -97,7 +97,9 @@ pub enum Condition {
 }
 
 impl Condition {
-    pub const HOLDING_UP_A_STOP: [Self; 3] = [Self::StoreAway, Self::OutputAway, Self::OutputLosesReplies];
+    /// Each is conditions that do so together.
+    pub const HOLDING_UP_A_STOP: [&[Self]; 4] =
+        [&[Self::StoreAway], &[Self::OutputAway], &[Self::OutputLosesReplies], &[Self::Slow, Self::LostReplies]];
 }
 
 #[derive(Clone, Debug)]
