@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, error::Error, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::{Request, body::Incoming, header};
+use hyper::{
+    Request, Uri,
+    body::Incoming,
+    header::{self, HeaderValue},
+};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -32,9 +36,16 @@ const HEARD_OUT: usize = 64 << 20;
 const IDLE_CONNECTION: Duration = Duration::from_secs(1);
 
 pub struct HttpHandler {
-    /// A connection is served by the thread that made it. Used from another, it costs two wakings for each call.
-    clients: ThreadLocal<Client<HttpConnector, Full<Bytes>>>,
+    threads: ThreadLocal<Local>,
     endpoint: Endpoint,
+}
+
+/// A connection is served by the thread that made it. Used from another, it costs two wakings for each call.
+struct Local {
+    client: Client<HttpConnector, Full<Bytes>>,
+    /// Where events go. These two are made once, for the sake of calls with one event.
+    uri: Option<Uri>,
+    host: HeaderValue,
 }
 
 #[async_trait]
@@ -58,7 +69,7 @@ impl Handler for HttpHandler {
         let check = self.endpoint.health.as_ref()?;
         let request = Request::get(format!("http://127.0.0.1:{}{}", check.port, check.path));
         let request = check.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let answer = tokio::time::timeout(timeout, self.client().request(request.body(Full::default()).ok()?));
+        let answer = tokio::time::timeout(timeout, self.local().client.request(request.body(Full::default()).ok()?));
         Some(answer.await.ok()?.ok()?.status().as_u16())
     }
 
@@ -73,16 +84,22 @@ impl Handler for HttpHandler {
 
 impl HttpHandler {
     pub fn new(endpoint: &Endpoint) -> Self {
-        Self { clients: ThreadLocal::new(), endpoint: endpoint.clone() }
+        Self { threads: ThreadLocal::new(), endpoint: endpoint.clone() }
     }
 
-    fn client(&self) -> &Client<HttpConnector, Full<Bytes>> {
-        self.clients.get_or(|| {
+    fn local(&self) -> &Local {
+        self.threads.get_or(|| {
             let mut connector = HttpConnector::new();
             connector.set_nodelay(true);
             let mut builder = Client::builder(TokioExecutor::new());
-            builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector)
+            let client = builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector);
+            let host = HeaderValue::try_from(format!("127.0.0.1:{}", self.endpoint.port));
+            Local { client, uri: self.uri(&self.endpoint.path), host: host.expect("an address is fit for a header") }
         })
+    }
+
+    fn uri(&self, path: &str) -> Option<Uri> {
+        format!("http://127.0.0.1:{}{path}", self.endpoint.port).try_into().ok()
     }
 
     /// Fails with the outcome of a call that has no whole answer.
@@ -92,8 +109,11 @@ impl HttpHandler {
         let late = || Outcome::TimedOut(error(format!("no answer within {timeout}")));
         let lost = || Outcome::Lost(error("the connection ended in mid-call".to_owned()));
         let (deadline, longest) = (Instant::now() + timeout.get(), UNDERSTOOD + 2 * body.len());
-        let mut request = Request::post(format!("http://127.0.0.1:{}{path}", self.endpoint.port))
-            .header(header::CONTENT_TYPE, content_type);
+        let local = self.local();
+        let uri = if path == self.endpoint.path { local.uri.clone() } else { self.uri(path) };
+        let mut request = Request::post(uri.ok_or(Outcome::NotListening)?)
+            .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
+            .header(header::HOST, &local.host);
         if let Some(all) = request.headers_mut() {
             all.extend(headers);
         }
@@ -103,7 +123,7 @@ impl HttpHandler {
             });
         }
         let Ok(request) = request.body(Full::from(body)) else { return Err(Outcome::NotListening) };
-        let (head, body) = match timeout_at(deadline, self.client().request(request)).await {
+        let (head, body) = match timeout_at(deadline, local.client.request(request)).await {
             Ok(Ok(response)) => response.into_parts(),
             Ok(Err(cause)) if cause.is_connect() => {
                 let wait = |shortage: &str| Outcome::Busy(error(shortage.to_owned()), None);

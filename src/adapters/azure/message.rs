@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::rules::{
-    event::{BodyType, Event},
+    event::{BodyType, Event, PARTITION_KEY},
     properties::Writer,
 };
 
@@ -39,21 +39,25 @@ pub fn event(received: &ReceivedEventData) -> Option<Event> {
     let properties = message.application_properties.iter().flat_map(|properties| properties.0.iter());
     let mut system_properties = Writer::default();
     message.properties.iter().for_each(|standard| add_standard(&mut system_properties, standard));
+    // The client's own accessors would each search the annotations, and keep a copy.
+    let (mut sequence, mut offset, mut enqueued, mut partition_key) = (None, None, None, None);
     for (key, annotation) in message.message_annotations.iter().flat_map(|annotations| annotations.0.iter()) {
         match key {
             AmqpAnnotationKey::Symbol(name) => match (name.0.as_str(), annotation) {
-                ("x-opt-sequence-number" | "x-opt-offset" | "x-opt-enqueued-time", _)
-                | ("x-opt-partition-key", AmqpValue::String(_)) => {}
+                ("x-opt-sequence-number", AmqpValue::Long(number)) => sequence = Some(*number),
+                ("x-opt-offset", AmqpValue::String(text)) => offset = Some(text),
+                ("x-opt-enqueued-time", AmqpValue::TimeStamp(time)) => enqueued = time.0,
+                (PARTITION_KEY, AmqpValue::String(text)) => partition_key = Some(text),
                 (name, _) => system_properties.add(name, value(annotation)),
             },
             AmqpAnnotationKey::Ulong(code) => system_properties.add(&code.to_string(), value(annotation)),
         }
     }
     Some(Event {
-        sequence: received.sequence_number()?,
-        offset: received.offset().clone()?,
-        enqueued: timestamp(received.enqueued_time()?)?,
-        partition_key: received.partition_key().clone(),
+        sequence: sequence?,
+        offset: offset?.clone(),
+        enqueued: timestamp(enqueued?)?,
+        partition_key: partition_key.cloned(),
         body,
         body_type,
         properties: properties.map(|(name, property)| (name, simple_value(property))).collect(),
