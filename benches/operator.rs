@@ -57,6 +57,13 @@ fn writes_at_rest(stretch: Duration) -> u64 {
     (0..5).map(|_| during()).find(|writes| *writes == 0).unwrap_or_else(during)
 }
 
+/// In percent, over two rounds of lag polls.
+fn share_of_a_core(process: u32) -> f64 {
+    let (before, stretch) = (cpu_seconds(process), Duration::from_secs(30));
+    std::thread::sleep(stretch);
+    100.0 * (cpu_seconds(process) - before) / stretch.as_secs_f64()
+}
+
 /// Plays the worker of a service that has just failed too often. Gives the seconds until a watch shows its circuit open.
 fn time_to_open(service: &str) -> f64 {
     let hosts: Value = serde_json::from_str(&get("get activations -o json")).unwrap();
@@ -80,7 +87,7 @@ fn time_to_open(service: &str) -> f64 {
     seconds
 }
 
-fn measure(services: &usize) -> [f64; 8] {
+fn measure(services: &usize) -> [f64; 9] {
     machine("down");
     machine("up 0");
     get("apply --server-side -f crds");
@@ -109,6 +116,7 @@ fn measure(services: &usize) -> [f64; 8] {
     let settled = || get("get psvc --no-headers").matches("Unschedulable").count();
     wait_for("every service to say that it has no node", pause, || settled() == *services);
     let at_rest = writes_at_rest(Duration::from_secs(20));
+    let resting = share_of_a_core(operator.id());
     let before = versions();
     get("scale psvc/s0007 --replicas=2");
     wait_for("the new pod", pause / 2, || get("get pods --no-headers").lines().count() > *services);
@@ -116,7 +124,7 @@ fn measure(services: &usize) -> [f64; 8] {
     let others = versions().difference(&before).filter(|object| !object.contains("s0007")).count();
     let ([own, all], opened) = (peak_mib(operator.id()), time_to_open("s0003"));
     operator.stop();
-    [seconds, cpu, measured, own, all, at_rest as f64, others as f64, opened]
+    [seconds, cpu, measured, own, all, resting, at_rest as f64, others as f64, opened]
 }
 
 fn main() {
@@ -126,6 +134,7 @@ fn main() {
         "all lags, s",
         "own MiB",
         "with code",
+        "% CPU at rest",
         "writes at rest",
         "others edited",
         "to open, s",

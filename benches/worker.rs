@@ -5,8 +5,8 @@ mod common;
 use std::time::Duration;
 
 use common::{
-    Counter, cpu_seconds, median, medians, order, peak_mib, runs,
-    support::{Value, json, local::Rig, manifests::input, until_eq},
+    Counter, cpu_seconds, medians, order, peak_mib, runs,
+    support::{Value, json, local::Rig, manifests::input, median, until_eq},
 };
 
 const MEMORY: &str = "   own MiB   with code";

@@ -26,7 +26,7 @@ use support::{
     hub::Hub,
     json,
     local::{LOOPBACK, Rig},
-    manifests,
+    manifests, median,
     process::Daemon,
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -58,12 +58,6 @@ pub fn receiving(receiver: &str) -> Value {
 pub fn percentiles(mut delays: Vec<Duration>) -> [f64; 2] {
     delays.sort_unstable();
     [50, 99].map(|percent| delays[delays.len() * percent / 100].as_secs_f64() * 1000.0)
-}
-
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Takes each case in turn, so that a change in the machine's speed falls on all alike, and gives their medians.

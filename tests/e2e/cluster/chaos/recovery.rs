@@ -9,7 +9,7 @@ use super::{Fault, Record, Stage};
 use crate::support::{
     Value,
     cluster::{condition, containers, kubectl, name},
-    items, text, until,
+    items, median, text, until,
 };
 
 const SLOW: Duration = Duration::from_secs(10);
@@ -84,9 +84,7 @@ pub fn print_table(recoveries: &BTreeMap<Fault, Vec<Recovery>>) {
     println!("{:20}{:>6}{:>24}{:>24}", "fault", "times", "resumed: median, worst", "caught up");
     for (fault, all) in recoveries {
         let figures = |of: fn(&Recovery) -> f64| {
-            let mut times: Vec<_> = all.iter().map(of).collect();
-            times.sort_by(f64::total_cmp);
-            format!("{:.1}, {:.1}", times[times.len() / 2], times[times.len() - 1])
+            format!("{:.1}, {:.1}", median(all.iter().map(of)), all.iter().map(of).fold(0.0, f64::max))
         };
         let [resumed, caught_up] = [figures(|it| it.resumed), figures(|it| it.caught_up)];
         println!("{:20}{:6}{resumed:>24}{caught_up:>24}", format!("{fault:?}"), all.len());
