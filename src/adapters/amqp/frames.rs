@@ -24,7 +24,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     }
 
     /// A whole frame with its size, or a protocol header, if one has been read.
-    pub fn buffered(&mut self) -> io::Result<Option<Bytes>> {
+    pub fn buffered(&mut self) -> io::Result<Option<BytesMut>> {
         let size = match self.buffer.first_chunk() {
             None => return Ok(None),
             Some(b"AMQP") => HEADER,
@@ -33,7 +33,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         if !(HEADER..=2 * frame::MAX_SIZE as usize).contains(&size) {
             return Err(malformed("a frame's size"));
         }
-        Ok((self.buffer.len() >= size).then(|| self.buffer.split_to(size).freeze()))
+        Ok((self.buffer.len() >= size).then(|| self.buffer.split_to(size)))
     }
 
     pub async fn read_more(&mut self) -> io::Result<()> {
@@ -53,7 +53,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     pub async fn next(&mut self) -> io::Result<Bytes> {
         loop {
             match self.buffered()? {
-                Some(frame) => return Ok(frame),
+                Some(frame) => return Ok(frame.freeze()),
                 None => self.read_more().await?,
             }
         }

@@ -14,7 +14,7 @@ use std::{
     },
 };
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
@@ -66,7 +66,7 @@ impl Relay {
     pub async fn start(hub: Wire, link_name: String, ended: CancellationToken) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, next) = (listener.local_addr()?, Arc::<Mutex<_>>::default());
-        let inward = Inward { link_name, next: next.clone(), link: None, ready: Vec::new() };
+        let inward = Inward { link_name, next: next.clone(), link: None, ready: BytesMut::new() };
         let run = async move {
             let _ = carry(&listener, hub, inward).await;
             ended.cancel();
@@ -98,8 +98,8 @@ struct Inward {
     link_name: String,
     next: Arc<Mutex<Option<Arc<Passage>>>>,
     link: Option<EventLink>,
-    /// To be written to the client.
-    ready: Vec<u8>,
+    /// To be written to the client. Frames that were read together join it without being copied.
+    ready: BytesMut,
 }
 
 /// The client gives it a session, and so a channel, of its own.
@@ -119,20 +119,23 @@ impl Inward {
                 frames.read_more().await?;
                 continue;
             };
-            match (Transfer::of(&frame), &mut self.link) {
+            let passes = match (Transfer::of(&frame), &mut self.link) {
                 (Some(transfer), Some(link)) if transfer.channel == link.channel => {
-                    link.take(&frame, &transfer, &mut self.ready, &mut client).await?;
+                    link.admit(&frame, &transfer, &mut self.ready, &mut client).await?
                 }
                 _ => {
                     self.notice_link(&frame);
-                    self.ready.extend_from_slice(&frame);
+                    true
                 }
+            };
+            if passes {
+                self.ready.unsplit(frame);
             }
         }
     }
 
-    fn notice_link(&mut self, frame: &Bytes) {
-        let Ok(Some(frame)) = Frame::parse(&frame.slice(4..)) else { return };
+    fn notice_link(&mut self, frame: &[u8]) {
+        let Ok(Some(frame)) = Frame::parse(&Bytes::copy_from_slice(&frame[4..])) else { return };
         if frame.code == frame::ATTACH && frame::text(frame.field(0)) == Some(&self.link_name) {
             let (channel, passage) = (frame.channel, self.next.lock().clone());
             self.link =
@@ -144,20 +147,21 @@ impl Inward {
 }
 
 impl EventLink {
-    async fn take(
+    /// Whether the frame ends an event that the client may have. Then the event's other frames have joined `ready`.
+    async fn admit(
         &mut self,
         frame: &[u8],
         transfer: &Transfer<'_>,
-        ready: &mut Vec<u8>,
+        ready: &mut BytesMut,
         client: &mut WriteHalf<'_>,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         let Passage { account, charges, closed, frames } = &*self.passage;
         frames.fetch_add(1, Ordering::Relaxed);
         if self.assembly.least_size(transfer) > LARGEST {
             closed.cancel();
         }
         if closed.is_cancelled() {
-            return Ok(());
+            return Ok(false);
         }
         let mut adding = pin!(self.assembly.add(transfer, account));
         let whole = match adding.as_mut().now_or_never() {
@@ -173,19 +177,15 @@ impl EventLink {
             Some((_, charge)) => {
                 charges.lock().push_back(charge);
                 ready.extend_from_slice(&std::mem::take(&mut self.held));
-                ready.extend_from_slice(frame);
+                return Ok(true);
             }
             None if transfer.is_last() => closed.cancel(),
             None => self.held.extend_from_slice(frame),
         }
-        Ok(())
+        Ok(false)
     }
 }
 
-async fn flush(ready: &mut Vec<u8>, client: &mut WriteHalf<'_>) -> io::Result<()> {
-    let length = ready.len();
-    client.write_all(ready).await?;
-    ready.clear();
-    ready.shrink_to(4 * length);
-    Ok(())
+async fn flush(ready: &mut BytesMut, client: &mut WriteHalf<'_>) -> io::Result<()> {
+    client.write_all(&std::mem::take(ready)).await
 }

@@ -66,7 +66,7 @@ impl Receiving {
             let Some(transfer) = Transfer::of(&frame).filter(|transfer| transfer.channel == self.channel) else {
                 let asks_for_echo =
                     |it: frame::Frame| it.code == frame::FLOW && it.channel == self.channel && it.flag(9);
-                if connection::parse(&frame)?.is_some_and(asks_for_echo) {
+                if connection::parse(&frame.freeze())?.is_some_and(asks_for_echo) {
                     self.give_credit(self.credit);
                 }
                 continue;
