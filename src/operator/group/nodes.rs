@@ -60,33 +60,48 @@ pub struct Nodes {
 }
 
 pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate, timers: &mut Timers) -> Nodes {
-    let barred = |node: &core::Node, effect: &str| {
-        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        taints.any(|taint| {
-            taint.effect == effect
-                && (is_ready(node) && effect == "NoSchedule" || !UNREADY_TAINTS.contains(&taint.key.as_str()))
-                && !template.tolerations.iter().any(|toleration| tolerates(toleration, taint))
-        })
-    };
-    let suits = |node: &core::Node| is_selected(node, template) && !barred(node, "NoExecute");
-    // Unless a node that could take over has stayed ready, it is more likely the control plane that has been cut off.
-    let mut refuges = nodes.iter().filter(|node| suits(node) && is_ready(node) && !barred(node, "NoSchedule"));
-    let has_refuge =
-        !nodes.iter().all(|node| is_ready(node)) && refuges.any(|node| has_stayed(node, ALL_ARE_BACK, timers));
-    let mut sorted = Nodes::default();
-    for node in nodes {
-        let name = node.name_any();
-        if is_cordoned(node) {
-            sorted.cordoned.insert(name.clone());
-        }
-        if has_refuge && !is_ready(node) && has_stayed(node, ALL_ARE_MARKED, timers) {
-            sorted.lost.insert(name);
-        } else if suits(node) {
-            let open = is_ready(node) && !is_cordoned(node) && !barred(node, "NoSchedule");
-            sorted.eligible.push(placement::Node { name, open });
-        }
+    let lost = lost(nodes, template, timers);
+    let eligible = nodes.iter().filter(|node| suits(node, template) && !lost.contains(&node.name_any()));
+    Nodes {
+        eligible: eligible
+            .map(|node| placement::Node { name: node.name_any(), open: is_open(node, template) })
+            .collect(),
+        cordoned: nodes.iter().filter(|node| is_cordoned(node)).map(|node| node.name_any()).collect(),
+        lost,
     }
-    sorted
+}
+
+/// Unless a node that could take over has stayed ready, it is more likely the control plane that has been cut off.
+fn lost(nodes: &[Arc<core::Node>], template: &PodTemplate, timers: &mut Timers) -> BTreeSet<String> {
+    let unready: Vec<_> = nodes.iter().filter(|node| !is_ready(node)).collect();
+    let mut refuges = nodes.iter().filter(|node| could_take_pods(node, template));
+    if unready.is_empty() || !refuges.any(|node| has_stayed(node, ALL_ARE_BACK, timers)) {
+        return BTreeSet::new();
+    }
+    unready.into_iter().filter(|node| has_stayed(node, ALL_ARE_MARKED, timers)).map(|node| node.name_any()).collect()
+}
+
+/// Whether a new pod may go there.
+pub fn is_open(node: &core::Node, template: &PodTemplate) -> bool {
+    could_take_pods(node, template) && !is_cordoned(node)
+}
+
+fn could_take_pods(node: &core::Node, template: &PodTemplate) -> bool {
+    suits(node, template) && is_ready(node) && !is_barred(node, template, "NoSchedule")
+}
+
+/// Whether a pod may stay there.
+fn suits(node: &core::Node, template: &PodTemplate) -> bool {
+    is_selected(node, template) && !is_barred(node, template, "NoExecute")
+}
+
+fn is_barred(node: &core::Node, template: &PodTemplate, effect: &str) -> bool {
+    let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.any(|taint| {
+        taint.effect == effect
+            && (is_ready(node) && effect == "NoSchedule" || !UNREADY_TAINTS.contains(&taint.key.as_str()))
+            && !template.tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    })
 }
 
 fn tolerates(toleration: &core::Toleration, taint: &core::Taint) -> bool {

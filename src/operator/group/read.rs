@@ -81,9 +81,8 @@ pub fn group(sources: &Sources<'_>, key: GroupKey, refusals: &Streaks, timers: &
         refusals.problem(&subject).into_iter().for_each(|refusal| seen.note_refusal(refusal));
     }
     let is_on_trial = group.trial().is_some();
-    // Whether a node is open does not depend on the time.
-    let now = timers.now;
-    let has_node = |package: &_| nodes_for(Some(package), &mut Timers::new(now)).eligible.iter().any(|node| node.open);
+    let has_node =
+        |package: &ServicePackageSpec| all_nodes.iter().any(|node| nodes::is_open(node, &package.pod_template));
     rollout::advance(&mut group, has_node, timers);
     if is_on_trial {
         group.nodes = nodes_for(group.rollout.as_ref().map(PackageRolloutSpec::main), timers);
