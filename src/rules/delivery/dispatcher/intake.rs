@@ -51,16 +51,12 @@ impl Dispatcher {
 
     /// Whether it would take another event of that partition now.
     pub fn wants(&self, partition: usize) -> bool {
-        self.has_room_for(partition, 0)
+        self.has_room(0) && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(partition))
     }
 
     /// The same, straight after an event.
     pub fn wants_more(&self, partition: usize) -> bool {
-        self.has_room_for(partition, if self.orderer.is_none() { READ_TOGETHER } else { 0 })
-    }
-
-    fn has_room_for(&self, partition: usize, extra: usize) -> bool {
-        self.has_room(extra) && self.orderer.as_ref().is_none_or(|orderer| orderer.wants(partition))
+        if self.orderer.is_some() { self.wants(partition) } else { self.has_room(READ_TOGETHER) }
     }
 
     /// When it would like to hear that the partition has no more events, as that would release one or close a window.
