@@ -13,13 +13,13 @@ use std::{
 };
 
 use common::{
-    median, runs,
+    runs,
     support::{
         cluster::{Site, kubeconfig},
         hub::order,
         json,
         manifests::object,
-        merged, until, until_eq,
+        median, merged, until, until_eq,
     },
 };
 use parking_lot::Mutex;

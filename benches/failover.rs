@@ -5,10 +5,10 @@ mod common;
 use std::time::{Duration, Instant};
 
 use common::{
-    median, runs,
+    runs,
     support::{
         cluster::{Site, name, replicas},
-        hub, items, json, until,
+        hub, items, json, median, until,
     },
 };
 use nix::sys::signal::Signal;
