@@ -1,6 +1,11 @@
 //! Keeps the caches current, and wakes whatever a change concerns.
 
-use std::{fmt::Debug, pin::pin, sync::Arc};
+use std::{
+    fmt::Debug,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::{
@@ -33,6 +38,8 @@ use crate::{
 };
 
 const AFTER_ERROR: Backoff = Backoff::millis(100, 3200);
+/// A package's pass reads all its services, so one pass serves all their changes in this time.
+const GATHERING: Duration = Duration::from_millis(500);
 
 pub struct Context<'a> {
     pub client: &'a Client,
@@ -198,9 +205,14 @@ fn wake_users(context: &Context<'_>, tag: &Tag) {
     }
     for service in context.caches.services.tagged(tag) {
         wake_service(context, &service);
-        for activation in context.caches.activations.tagged(&Tag::Service(Key::of(&service.metadata))) {
-            context.queues.group.wake(GroupKey::of_activation(&activation));
-        }
+        wake_hosts(context, Key::of(&service.metadata));
+    }
+}
+
+/// The groups that have pods of the service, which it may have left.
+fn wake_hosts(context: &Context<'_>, service: Key) {
+    for activation in context.caches.activations.tagged(&Tag::Service(service)) {
+        context.queues.group.wake(GroupKey::of_activation(&activation));
     }
 }
 
@@ -219,9 +231,11 @@ fn on_service(context: &Context<'_>, change: &Change<PartitionedService>) {
     context.queues.lag.wake(change.key.clone());
     context.queues.edit.wake(change.key.clone());
     context.queues.invalid.wake(change.key.clone());
+    // The cache takes in the operator's own writes at once, so `before` may already show an edit.
+    wake_hosts(context, change.key.clone());
     for service in change.both() {
         wake_service(context, service);
-        context.queues.package.wake(change.key.beside(&service.spec.package_name));
+        context.queues.package.wake_at(change.key.beside(&service.spec.package_name), Instant::now() + GATHERING);
         for other in context.caches.services.tagged(&Tag::Group(GroupKey::of_service(service))) {
             if other.held().is_some() {
                 context.queues.edit.wake(Key::of(&other.metadata));

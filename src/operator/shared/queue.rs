@@ -56,7 +56,7 @@ impl<K: Ord + Clone + Display> Queue<K> {
         self.wake_at(key, Instant::now());
     }
 
-    fn wake_at(&self, key: K, time: Instant) {
+    pub fn wake_at(&self, key: K, time: Instant) {
         let Schedule { due, order, busy } = &mut *self.schedule.lock();
         let earliest = due.entry(key.clone()).or_insert(time);
         order.remove(&(*earliest, key.clone()));

@@ -157,6 +157,21 @@ fn the_mode_changes_live_and_close_comes_before_the_next_open() {
 }
 
 #[test]
+fn a_settled_service_moves_to_another_application() {
+    let site = Site::new(2);
+    site.apply([site.service("orders", json!({}))]);
+    for (round, application) in ["first", "second", "third"].into_iter().enumerate() {
+        let before = name(&is_settled(&site, 1)[0]);
+        // With no event under way, no report wakes the group that it leaves.
+        site.patch("psvc/orders", json!({"application": application}));
+        until("the new pod alone", || site.all("pods"), |pods| pods.len() == 1 && name(&pods[0]) != before);
+        site.hub.send_orders(10 * round..10 * (round + 1));
+        site.store.passes(10 * (round + 1));
+    }
+    site.downstream.gets_once(0..30);
+}
+
+#[test]
 fn a_killed_worker_and_a_deleted_pod_lose_nothing() {
     let site = Site::new(4);
     site.apply([site.service("orders", json!({"activationMode": "ExclusiveProcess", "instanceCount": 2}))]);
