@@ -3,10 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
 
-use super::{
-    literal::literal,
-    security::{NON_ROOT_USER, container_security},
-};
+use super::{literal::literal, security::own_security};
 use crate::{api::Endpoint, operator::settings::Worker};
 
 /// Of the volume, and of the init container that fills it.
@@ -16,14 +13,13 @@ const PROGRAM: &str = "/penstock-bridge/penstock";
 
 /// It has the worker's resources, so that a quota which admits the one admits the other.
 pub fn installer(worker: &Worker, resources: Option<core::ResourceRequirements>) -> core::Container {
-    let security = literal(json!({"readOnlyRootFilesystem": true, "runAsNonRoot": true, "runAsUser": NON_ROOT_USER}));
     core::Container {
         name: NAME.to_owned(),
         image: Some(worker.image.clone()),
         image_pull_policy: worker.pull_policy.clone(),
         args: Some(vec!["bridge".to_owned(), format!("--copy-to={PROGRAM}")]),
         resources,
-        security_context: Some(container_security(Some(security))),
+        security_context: Some(own_security()),
         volume_mounts: Some(vec![literal(json!({"name": NAME, "mountPath": FOLDER}))]),
         ..core::Container::default()
     }

@@ -1,6 +1,9 @@
 //! The Kubernetes Services by which a service and its partitions are reached.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use kube::ResourceExt;
@@ -28,15 +31,16 @@ fn ports(package: &ServicePackageSpec, endpoint: Option<&Endpoint>) -> Vec<Servi
     if let Some(endpoint) = endpoint.filter(|endpoint| endpoint.dialect.function.is_none()) {
         return vec![port("http".to_owned(), endpoint.port.into(), None)];
     }
-    let declared = package.code_packages.iter().flat_map(|code| &code.ports).map(|declared| {
-        let protocol = declared.protocol.clone().unwrap_or_else(|| "TCP".to_owned());
-        let name = declared.name.clone().unwrap_or_else(|| format!("{protocol}-{}", declared.container_port));
-        (
-            (declared.container_port, protocol.clone()),
-            port(name.to_lowercase(), declared.container_port, Some(protocol)),
-        )
-    });
-    declared.collect::<BTreeMap<_, _>>().into_values().collect()
+    let declared = package.code_packages.iter().flat_map(|code| &code.ports);
+    let names: BTreeMap<_, _> =
+        declared.map(|it| ((it.container_port, it.protocol.as_deref().unwrap_or("TCP")), &it.name)).collect();
+    // Two containers may give their ports one name, but a Service may not.
+    let mut taken = BTreeSet::new();
+    let named = |((number, protocol), name): ((i32, &str), &Option<String>)| {
+        let name = name.clone().filter(|name| taken.insert(name.clone()));
+        port(name.unwrap_or_else(|| format!("{protocol}-{number}")).to_lowercase(), number, Some(protocol.to_owned()))
+    };
+    names.into_iter().map(named).collect()
 }
 
 pub fn addresses(
@@ -66,4 +70,19 @@ pub fn addresses(
     let mut partitions = service.spec.partitions.list();
     partitions.retain(|_| service.spec.partitions.scheme != Scheme::Singleton);
     std::iter::once(address(None)).chain(partitions.iter().map(|partition| address(Some(&partition.name)))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn ports_of_one_name_get_two() {
+        let code = |port: u16| json!({"name": format!("c{port}"), "image": "i", "ports": [{"name": "metrics", "containerPort": port}]});
+        let package = from_value(json!({"codePackages": [code(9090), code(9091)]})).unwrap();
+        let names: Vec<_> = ports(&package, None).into_iter().filter_map(|port| port.name).collect();
+        assert_eq!(names, ["metrics", "tcp-9091"]);
+    }
 }

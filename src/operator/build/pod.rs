@@ -57,6 +57,7 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
         let sidecars = code.map(|code| core::Container { restart_policy: Some("Always".to_owned()), ..code });
         let own = super::worker::container(activation, package, worker);
         let installer = spec.has_functions().then(|| init_container(bridge::installer(worker, own.resources.clone())));
+        let own = core::Container { termination_message_policy: Some(LAST_WORDS.to_owned()), ..own };
         (installer.into_iter().chain(sidecars).collect(), vec![own])
     } else {
         (Vec::new(), code.collect())

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::literal::literal;
 
-pub const NON_ROOT_USER: i64 = 65532;
+const NON_ROOT_USER: i64 = 65532;
 
 /// Pod Security "restricted", wherever the package does not say otherwise.
 pub fn pod_security(given: Option<core::PodSecurityContext>) -> core::PodSecurityContext {
@@ -28,4 +28,10 @@ pub fn container_security(given: Option<core::SecurityContext>) -> core::Securit
         context.capabilities.get_or_insert_default().drop.get_or_insert_with(|| vec!["ALL".to_owned()]);
     }
     context
+}
+
+/// For the containers that run Penstock's image.
+pub fn own_security() -> core::SecurityContext {
+    let own = json!({"readOnlyRootFilesystem": true, "runAsNonRoot": true, "runAsUser": NON_ROOT_USER});
+    container_security(Some(literal(own)))
 }

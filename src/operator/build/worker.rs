@@ -6,11 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{
-    bridge,
-    literal::literal,
-    security::{NON_ROOT_USER, container_security},
-};
+use super::{bridge, literal::literal, security::own_security};
 use crate::{
     adapters::credentials::TOKEN_FILE,
     api::{Activation, ActivationSpec, FEDERATION_AUDIENCE, ServicePackageSpec, WORKER_CONTAINER, WORKER_PORT},
@@ -53,7 +49,6 @@ pub fn volumes(spec: &ActivationSpec, worker: &Worker) -> Vec<core::Volume> {
 
 pub fn container(activation: &Activation, package: &ServicePackageSpec, worker: &Worker) -> core::Container {
     let requests = || literal(json!({"requests": {"cpu": "10m", "memory": "32Mi"}}));
-    let security = literal(json!({"readOnlyRootFilesystem": true, "runAsNonRoot": true, "runAsUser": NON_ROOT_USER}));
     let mount = json!({"name": ACCESS_VOLUME, "mountPath": ACCESS_PATH, "readOnly": true});
     let spill = activation.spec.spills.then(|| json!({"name": SPILL_VOLUME, "mountPath": "/tmp"}));
     let mut env = vec![
@@ -80,7 +75,7 @@ pub fn container(activation: &Activation, package: &ServicePackageSpec, worker: 
         ports: Some(vec![literal(json!({"name": "penstock", "containerPort": WORKER_PORT}))]),
         liveness_probe: Some(literal(alive)),
         resources: Some(package.pod_template.worker_resources.clone().unwrap_or_else(requests)),
-        security_context: Some(container_security(Some(security))),
+        security_context: Some(own_security()),
         volume_mounts: Some(std::iter::once(mount).chain(spill).map(literal).collect()),
         ..core::Container::default()
     }
