@@ -1,11 +1,11 @@
-//! The operator. Watches fill the caches and wake the controllers, each of which has a queue and a context of its own:
+//! The operator. Watches fill the caches and wake the controllers, each of which has a queue of its own:
 //!
 //! - [`group`] turns the services of one application and package into Activations and pods;
 //! - [`edit`] lets an edit of a running service take effect, or holds it;
 //! - [`circuit`] turns workers' reports into a Circuit's state;
 //! - [`survey`] asks the hub and the store what a service has to read;
 //! - [`lag`] measures how far each service is behind, and how many instances it needs;
-//! - [`command`] answers `penstock dead-letters`, `peek`, `skip` and `rewind`;
+//! - [`command`] answers `penstock dead-letters`, `peek`, `skip`, `rewind` and `state`;
 //! - [`notice`] tells people of a Circuit's transitions;
 //! - [`package`] says when an edit of a package shows in its services' status;
 //! - [`stray`] deletes pods that no Activation owns;

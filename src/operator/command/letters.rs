@@ -55,7 +55,7 @@ impl Letters<'_> {
         Ok((letters, next))
     }
 
-    /// The first letters that fit, with a result for each. With none, the first is for `Show`.
+    /// The first letters that fit, with a result for each. If not even the first fits, it has to be fetched with `Show`.
     pub async fn export(&self) -> Result<CommandStatus, Error> {
         let (partition, mut answer) = (self.partition()?, CommandStatus::default());
         let fetch = async |letter| (letter, self.store.text_within(partition, letter, PIECE as u64).await);

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use super::error::Error;
 use crate::{
     adapters::credentials::Credentials,
-    api::{Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Reason},
+    api::{
+        Action, Checkpoints, Command, CommandSpec, Input, InputStatus, LetterResult, PartitionedService, Problem,
+        Reason,
+    },
     operator::shared::{
         caches::Caches,
         key::{Key, Tag},
     },
-    rules::{decode::events_of, event::Event},
+    rules::{decode::events_of, event::Event, stored::checkpoint::Claim},
+    worker::{ports::Connector, storage::checkpoint::CheckpointWriter},
 };
 
 pub struct Target<'a> {
@@ -19,6 +23,16 @@ pub struct Target<'a> {
     pub known: &'a InputStatus,
     pub checkpoints: &'a Checkpoints,
     pub credentials: Arc<Credentials>,
+}
+
+impl Target<'_> {
+    /// For the checkpoint of that hub partition.
+    pub async fn writer(&self, id: &str, epoch: i64) -> Result<CheckpointWriter, Problem> {
+        let connection = self.credentials.input(self.input).await?;
+        let source = connection.source().clone();
+        connection.close().await;
+        Ok(CheckpointWriter::new(source, id, Claim { owner: self.service.owner(), epoch }))
+    }
 }
 
 pub fn target<'a>(

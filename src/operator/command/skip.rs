@@ -48,10 +48,7 @@ pub async fn skip_until_success(
     epoch: i64,
 ) -> Result<(), Error> {
     let head = number(sequence, record);
-    let connection = target.credentials.input(target.input).await?;
-    let source = connection.source().clone();
-    connection.close().await;
-    let writer = CheckpointWriter::new(source, id, Claim { owner: target.service.owner(), epoch });
+    let writer = target.writer(id, epoch).await?;
     let is_noted =
         checkpoint::skip_until_success(store, writer, target.checkpoints.take_over_from.as_deref(), head).await?;
     is_noted.then_some(()).ok_or(Error::NotTheHead(sequence))

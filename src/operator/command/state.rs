@@ -15,12 +15,8 @@ use crate::{
         emitted::message_id,
         event::time_at,
         state::{Record, Table},
-        stored::checkpoint::Claim,
     },
-    worker::{
-        ports::{Connector, Store},
-        storage::checkpoint::{CheckpointWriter, read_state},
-    },
+    worker::{ports::Store, storage::checkpoint::read_state},
 };
 
 /// How long state is kept for the command that asks for its next piece.
@@ -93,7 +89,7 @@ fn line(key: &str, record: &Record, id: &str, spec: &CommandSpec) -> String {
         open_windows: record.windows.iter().map(|window| [window.start, window.end].map(time_at)).collect(),
         state: value.and_then(|held| serde_json::from_str(&held.value).ok()),
     };
-    // In JSON a line break can only be space.
+    // A raw line break in JSON is only white space, so replacing it changes no value.
     serde_json::to_string(&line).expect("JSON can be written to memory").replace(['\n', '\r'], " ") + "\n"
 }
 
@@ -132,10 +128,7 @@ pub async fn delete(
     spec: &CommandSpec,
     epoch: i64,
 ) -> Result<u64, Error> {
-    let connection = target.credentials.input(target.input).await?;
-    let source = connection.source().clone();
-    connection.close().await;
-    let mut writer = CheckpointWriter::new(source, id, Claim { owner: target.service.owner(), epoch });
+    let mut writer = target.writer(id, epoch).await?;
     let missing = Err(Reason::CheckpointMissing.because("the hub partition has no checkpoint, and so no state"));
     let (position, mut notes) = writer.claim(store, target.checkpoints.take_over_from.as_deref(), missing).await?;
     let Some(table) = notes.state.as_mut().map(|state| &mut state.table) else { return Ok(0) };

@@ -65,7 +65,7 @@ fn slots_beside(group: &Group, demands: &[Demand], main: &Placement, beside: &[H
             let old = group.live().filter(|seen| group.is_fallback(&seen.activation.spec));
             let with_old: BTreeSet<_> = old.filter_map(|seen| main.keep.get(&seen.name)).flatten().collect();
             let referred = referred_slots(group).into_iter().filter(|slot| !with_old.contains(slot));
-            // It stays for the events to come, because a verdict takes three.
+            // The old revision's pod stays for later referrals, since a halt takes three strikes.
             let kept =
                 beside.iter().filter(|host| !host.outdated && !trial.crowded).flat_map(|host| host.replicas.clone());
             referred.chain(kept).collect()
@@ -146,7 +146,7 @@ fn host(group: &Group, seen: &Seen) -> Host {
         phase: seen.phase,
         outdated: group.has_outgrown(spec)
             || group.has_old_worker(seen)
-                && (group.upgrade_after.is_none() || seen.pod.is_none() || seen.worker_failing || is_too_old),
+                && (group.upgrade_wait.is_none() || seen.pod.is_none() || seen.worker_failing || is_too_old),
         replicas: spec.services.iter().flat_map(slots).collect(),
     }
 }

@@ -71,7 +71,8 @@ pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate, timers: &mut Time
     }
 }
 
-/// Unless a node that could take over has stayed ready, it is more likely the control plane that has been cut off.
+/// Those that have stayed unready. Unless a node that could take over has stayed ready there are none, as it is more
+/// likely the control plane that has been cut off.
 fn lost(nodes: &[Arc<core::Node>], template: &PodTemplate, timers: &mut Timers) -> BTreeSet<String> {
     let unready: Vec<_> = nodes.iter().filter(|node| !is_ready(node)).collect();
     let mut refuges = nodes.iter().filter(|node| could_take_pods(node, template));
@@ -99,7 +100,7 @@ fn is_barred(node: &core::Node, template: &PodTemplate, effect: &str) -> bool {
     let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     taints.any(|taint| {
         taint.effect == effect
-            && (is_ready(node) && effect == "NoSchedule" || !UNREADY_TAINTS.contains(&taint.key.as_str()))
+            && (effect == "NoSchedule" || !UNREADY_TAINTS.contains(&taint.key.as_str()))
             && !template.tolerations.iter().any(|toleration| tolerates(toleration, taint))
     })
 }

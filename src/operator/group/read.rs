@@ -66,7 +66,7 @@ pub fn group(sources: &Sources<'_>, key: GroupKey, refusals: &Streaks, timers: &
     let mut group = Group {
         revisions: Revisions::of(rollout.as_ref()),
         worker_revision: names::digest(&serde_json::json!(sources.worker).to_string()),
-        upgrade_after: None,
+        upgrade_wait: None,
         members: services.into_iter().map(|service| member(sources, service, package, &nodes, timers)).collect(),
         seen: activations.iter().map(|found| Seen::new(found.clone(), pod(found), &nodes, timers)).collect(),
         uncounted: activations.iter().flat_map(|activation| uncounted(sources, activation, timers)).collect(),
@@ -87,7 +87,7 @@ pub fn group(sources: &Sources<'_>, key: GroupKey, refusals: &Streaks, timers: &
     if is_on_trial {
         group.nodes = nodes_for(group.rollout.as_ref().map(PackageRolloutSpec::main), timers);
     }
-    group.upgrade_after = sources.upgrades.lock().take(&group).inspect(|_| timers.again_in(POLL * 15));
+    group.upgrade_wait = sources.upgrades.lock().take(&group, timers.now).inspect(|_| timers.again_in(POLL * 15));
     group
 }
 

@@ -171,7 +171,7 @@ fn reports<'a>(group: &'a Group, service: &str) -> Reports<'a> {
 
 fn pods(group: &Group, has_node: bool) -> Pods {
     let new = || newest(group);
-    let trouble = |seen: &Seen| Some(format!("pod {}: {}", seen.name, group.trouble(seen)?.message));
+    let trouble = |seen: &Seen| group.describe_trouble(seen);
     let lacks_room = |seen: &Seen| {
         seen.activation.spec.beside && seen.problem.as_ref().is_some_and(|it| it.reason == Reason::Unschedulable)
     };

@@ -20,8 +20,8 @@ pub struct Group {
     pub rollout: Option<PackageRolloutSpec>,
     pub revisions: Revisions,
     pub worker_revision: String,
-    /// The group that gets the new worker before this one may.
-    pub upgrade_after: Option<GroupKey>,
+    /// Other groups get the new worker before this one may.
+    pub upgrade_wait: Option<UpgradeWait>,
     pub members: Vec<Member>,
     pub nodes: Nodes,
     pub seen: Vec<Seen>,
@@ -47,6 +47,13 @@ impl Revisions {
             fallback: rollout.trial.as_ref().map(|trial| trial.fallback.revision()),
         })
     }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum UpgradeWait {
+    InLine,
+    /// That group has had its turn for long.
+    Behind(GroupKey),
 }
 
 impl Group {
@@ -84,6 +91,10 @@ impl Group {
         let services = self.members.iter().map(|member| &member.service.metadata);
         let package = self.package.iter().map(|package| &package.metadata);
         services.chain(package).map(|object| (object.uid.clone(), object.generation)).collect()
+    }
+
+    pub fn describe_trouble(&self, seen: &Seen) -> Option<String> {
+        Some(format!("pod {}: {}", seen.name, self.trouble(seen)?.message))
     }
 
     /// What keeps a pod from proving itself. Shared pods beyond the number of nodes never fit, and do not count.

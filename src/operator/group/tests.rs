@@ -11,6 +11,7 @@ use super::{
     plan, resolve,
     resolve::{Inputs, Member},
     snapshot::Group,
+    snapshot::UpgradeWait,
     status,
     timers::Timers,
     upgrade::Turns,
@@ -94,7 +95,7 @@ fn group(hosts: &[Host], highest_epoch: i64, timers: &mut Timers) -> Group {
     Group {
         seen: hosts.iter().map(see).collect(),
         members: vec![member],
-        upgrade_after: None,
+        upgrade_wait: None,
         key,
         package,
         stored,
@@ -242,9 +243,12 @@ fn one_group_at_a_time_gets_the_new_worker_unless_it_is_halted_by_its_own_fault(
     };
     let (mut turns, second) = (Turns::default(), upgrading("second", None));
     for (new_pod, holds_up) in [(None, true), (Some(json!("penstock")), true), (Some(json!("handler")), false)] {
-        assert_eq!(turns.take(&upgrading("first", new_pod)), None);
-        assert_eq!(turns.take(&second).is_some(), holds_up);
+        assert_eq!(turns.take(&upgrading("first", new_pod), time(0)), None);
+        assert_eq!(turns.take(&second, time(0)), holds_up.then_some(UpgradeWait::InLine));
     }
+    let first = upgrading("first", None);
+    assert_eq!(turns.take(&first, time(119)), Some(UpgradeWait::InLine));
+    assert_eq!(turns.take(&first, time(120)), Some(UpgradeWait::Behind(second.key.clone())));
 }
 
 #[test]

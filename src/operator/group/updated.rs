@@ -1,6 +1,10 @@
 //! What a service's `Updated` condition says. Pure.
 
-use super::{draft::Draft, resolve::Member, snapshot::Group};
+use super::{
+    draft::Draft,
+    resolve::Member,
+    snapshot::{Group, UpgradeWait},
+};
 use crate::{
     api::{Problem, Reason, Stage},
     rules::trial::record::{PROOF, STRIKES},
@@ -50,18 +54,20 @@ pub fn obstacle(group: &Group, member: &Member, hosts: &[&Draft<'_>]) -> Option<
     if old.is_empty() && !is_on_its_way {
         return None;
     }
-    let cause =
-        new.iter().find_map(|draft| Some(format!("pod {}: {}", draft.seen.name, group.trouble(draft.seen)?.message)));
+    let cause = new.iter().find_map(|draft| group.describe_trouble(draft.seen));
     let what = match () {
         () if old.iter().any(|draft| !group.is_newest(&draft.spec)) || is_on_its_way => release(group),
         () if old.iter().any(|draft| group.is_restarted(&draft.spec)) => "a restart".to_owned(),
         () if old.iter().any(|draft| is_old(draft)) => "the service's new settings".to_owned(),
         () => "the new worker".to_owned(),
     };
-    let waits_for = group.upgrade_after.as_ref().filter(|_| !old.iter().any(|draft| is_old(draft)));
+    let waits_for = group.upgrade_wait.as_ref().filter(|_| !old.iter().any(|draft| is_old(draft)));
     Some(match (cause, waits_for, trial(group, member)) {
         (Some(cause), ..) => Reason::RolloutHalted.because(format!("{what}: {cause}; or undo the edit to roll back")),
-        (None, Some(other), _) => {
+        (None, Some(UpgradeWait::InLine), _) => {
+            Reason::RollingOut.because("waiting for other services to get the new worker first")
+        }
+        (None, Some(UpgradeWait::Behind(other)), _) => {
             Reason::RollingOut.because(format!("waiting for {other} to get the new worker first"))
         }
         (None, None, Some(trial)) => Reason::RollingOut.because(trial),

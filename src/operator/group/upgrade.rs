@@ -1,19 +1,28 @@
 //! Groups get a new worker image one after another, and a worker that does not run holds up the rest.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{observe::Seen, snapshot::Group};
+use jiff::Timestamp;
+
+use super::{
+    observe::Seen,
+    snapshot::{Group, UpgradeWait},
+};
 use crate::{operator::shared::key::GroupKey, rules::placement::Phase};
+
+/// To name each holder would rewrite the status of every group that waits at every turn.
+const NAMED_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Turns {
-    holder: Option<GroupKey>,
+    /// With the start of its turn.
+    holder: Option<(GroupKey, Timestamp)>,
     waiting: BTreeSet<GroupKey>,
 }
 
 impl Turns {
-    /// Returns the group that this one has to wait for.
-    pub fn take(&mut self, group: &Group) -> Option<GroupKey> {
+    /// Returns what the group has to wait for.
+    pub fn take(&mut self, group: &Group, now: Timestamp) -> Option<UpgradeWait> {
         let with_worker = group.seen.iter().filter(|seen| seen.activation.spec.has_worker());
         let (old, new): (Vec<&Seen>, Vec<_>) =
             with_worker.filter(|seen| !seen.ended).partition(|seen| group.has_old_worker(seen));
@@ -22,17 +31,19 @@ impl Turns {
         let halted = !worker_fails && new.iter().any(|seen| group.trouble(seen).is_some());
         let leaving = group.seen.iter().any(|seen| group.has_old_worker(seen) && !seen.silent);
         let starting = new.iter().any(|seen| seen.phase < Phase::Ready && seen.problem.is_none());
-        let holds = self.holder.as_ref() == Some(&group.key);
+        let holds = self.holder.as_ref().is_some_and(|(holder, _)| *holder == group.key);
 
         self.waiting.remove(&group.key);
         if halted || !(worker_fails || !old.is_empty() || holds && (leaving || starting)) {
             self.holder.take_if(|_| holds);
             return None;
         }
-        let other =
-            Some(self.holder.get_or_insert_with(|| group.key.clone()).clone()).filter(|holder| *holder != group.key);
-        self.waiting.extend(other.as_ref().map(|_| group.key.clone()));
-        other
+        let (holder, since) = self.holder.get_or_insert_with(|| (group.key.clone(), now));
+        if *holder == group.key {
+            return None;
+        }
+        self.waiting.insert(group.key.clone());
+        Some(if now >= *since + NAMED_AFTER { UpgradeWait::Behind(holder.clone()) } else { UpgradeWait::InLine })
     }
 
     /// The group to wake, if the turn is free.

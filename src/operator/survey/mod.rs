@@ -1,4 +1,4 @@
-//! Asks the hub and the store about each service's inputs, apart from the controllers, which never wait for Azure.
+//! Asks the hub and the store about each service's inputs, so that the group controller never waits for Azure.
 //!
 //! Its own queue has services that have changed or are failing, so that they never wait behind the routine polls of
 //! [`super::lag`], which repeat the survey too.
