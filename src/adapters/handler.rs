@@ -43,7 +43,7 @@ pub struct HttpHandler {
 /// A connection is served by the thread that made it. Used from another, it costs two wakings for each call.
 struct Local {
     client: Client<HttpConnector, Full<Bytes>>,
-    /// Where events go. These two are made once, for the sake of calls with one event.
+    /// The endpoint's path, and the `Host` header. Making them for each call slows small calls.
     uri: Option<Uri>,
     host: HeaderValue,
 }
@@ -136,7 +136,7 @@ impl HttpHandler {
             Err(_) => return Err(late()),
         };
         let content_types = head.headers.get_all(header::CONTENT_TYPE).iter().filter_map(|value| value.to_str().ok());
-        let is_penstocks = head.status.is_success() && content_types.into_iter().any(protocol::is_its_content_type);
+        let is_penstocks = head.status.is_success() && content_types.into_iter().any(protocol::is_own_answer_type);
         let (limit, most) = match head.status.is_success() {
             true if is_penstocks || protocol::of(&self.endpoint).reads_answers() => (longest, longest),
             true => (QUOTED, HEARD_OUT),

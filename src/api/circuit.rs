@@ -161,7 +161,7 @@ pub struct Opening {
 }
 
 /// Events by Unix second.
-pub type FailureCounts = BTreeMap<Second, u32>;
+pub type EventCounts = BTreeMap<Second, u32>;
 
 /// A Unix second as an object key, which is always a string.
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -187,10 +187,10 @@ impl From<Second> for String {
 pub struct WindowEntry {
     pub service: String,
     pub activation: String,
-    pub failures: FailureCounts,
+    pub failures: EventCounts,
     /// With a `failureRatio`: the events that were handled.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub handled: FailureCounts,
+    pub handled: EventCounts,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

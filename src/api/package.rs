@@ -112,7 +112,7 @@ impl CodePackage {
         self.service_types.iter().filter_map(|kind| kind.dialect.function.clone()).collect()
     }
 
-    /// The functions of an app share one. `place` is the code package's in its package.
+    /// The functions of an app share one port. `place` is the code package's index in its package.
     fn port(&self, kind: &ServiceType, place: u16) -> u16 {
         let own = kind.port.filter(|_| kind.dialect.function.is_none());
         own.or_else(|| self.service_types.iter().find_map(|kind| kind.port)).unwrap_or(FIRST_BRIDGE_PORT + place)
@@ -130,7 +130,7 @@ impl CodePackage {
 #[x_kube(validation = Rule::new("self.protocol == 'AzureFunctionsApp' || has(self.port)")
     .message("write the port on which the handler listens"))]
 #[x_kube(validation = Rule::new("self.protocol != 'AzureFunctionsApp' || \
-    self.path == '/' && !has(self.lifecyclePath) && !has(self.healthPath) && !has(self.rawPayload)")
+    self.path == '/' && !has(self.lifecyclePath) && !has(self.healthPath) && !(has(self.rawPayload) && self.rawPayload)")
     .message("a function is not called over HTTP; remove path, lifecyclePath, healthPath and rawPayload"))]
 pub struct ServiceType {
     /// What a service's `serviceType` refers to.

@@ -183,7 +183,7 @@ pub struct Delivery {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Size::at_least(1024, "1Ki"))]
     pub max_batch_bytes: Option<Size>,
-    /// How long to wait for a batch to fill; by default `0s`.
+    /// How long to wait for a batch to fill. Without it, only a `maxBatchSize` over 100 waits, and only for a backlog.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Span::between("0s", "1h"))]
     pub max_batch_wait: Option<Span>,
@@ -296,6 +296,9 @@ pub enum OnFailure {
     Block,
 }
 
+/// By default, in milliseconds.
+const MAX_BACKOFF: u64 = 10_000;
+
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Retry {
@@ -307,14 +310,41 @@ pub struct Retry {
     #[x_kube(validation = Span::between("1ms", "1h"))]
     #[serde(default = "millis::<200>")]
     pub backoff: Span,
-    /// The longest wait.
+    /// The longest wait. Left at its default, it does not shorten a longer `backoff`.
     #[x_kube(validation = Span::between("1ms", "1h"))]
-    #[serde(default = "millis::<10_000>")]
+    #[serde(default = "millis::<MAX_BACKOFF>")]
     pub max_backoff: Span,
+}
+
+impl Retry {
+    /// The API server fills in the default, so one that was written cannot be told from it.
+    pub fn longest(&self) -> Span {
+        if self.max_backoff == Span::millis(MAX_BACKOFF) {
+            self.max_backoff.max(self.backoff)
+        } else {
+            self.max_backoff
+        }
+    }
 }
 
 impl Default for Retry {
     fn default() -> Self {
         all_defaults()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_default_longest_wait_gives_way_to_a_longer_first_one() {
+        for (retry, millis) in
+            [(json!({}), 10_000), (json!({"backoff": "30s"}), 30_000), (json!({"maxBackoff": "50ms"}), 50)]
+        {
+            assert_eq!(from_value::<Retry>(retry).unwrap().longest(), Span::millis(millis));
+        }
     }
 }

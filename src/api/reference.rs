@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 /// Fields whose insides Kubernetes documents.
-const THEIRS: [&str; 20] = [
+const THEIRS: [&str; 23] = [
+    "dnsConfig",
+    "hostAliases",
+    "readinessGates",
     "initContainers",
     "affinity",
     "conditions",

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    EventTimeStatus, FailureCounts, FailureRecord, GivenBack, Grant, Problem, Reason, ReplayReport, StageStatus,
-    Verdict, is_default,
+    EventCounts, EventTimeStatus, FailureRecord, GivenBack, Grant, Problem, Reason, ReplayReport, StageStatus, Verdict,
+    is_default,
 };
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -127,10 +127,10 @@ pub struct CallReport {
     pub transition: i64,
     /// Failures by Unix second.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub failures: FailureCounts,
+    pub failures: EventCounts,
     /// With a `failureRatio`: handled events by Unix second.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub handled: FailureCounts,
+    pub handled: EventCounts,
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_failures: Vec<FailureRecord>,
     /// This worker alone saw more failures than the threshold, and has paused.

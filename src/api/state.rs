@@ -13,7 +13,7 @@ pub struct State {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[x_kube(validation = Span::between("1s", "3650d"))]
     pub ttl: Option<Span>,
-    /// The most that one hub partition keeps. Beyond that it stalls, and drops nothing.
+    /// The most that one hub partition keeps, up to `256Mi`. Beyond that it stalls, and drops nothing.
     #[serde(default = "bytes::<{ 16 << 20 }>")]
     #[x_kube(validation = Size::at_least(1024, "1Ki"))]
     pub max_bytes: Size,

@@ -213,7 +213,7 @@ fn print(finding: &Finding) -> Result<(), Error> {
             ];
         }
         let resumes = match (checkpoint, start_at) {
-            (Some(0..), _) => format!("after event {}", checkpoint.unwrap_or_default()),
+            (Some(sequence @ 0..), _) => format!("after event {sequence}"),
             (_, None) => "at the start".to_owned(),
             (_, Some(StartAt::Checkpoint)) => "nowhere (no checkpoint)".to_owned(),
             (_, Some(StartAt::Time(time))) => format!("at {time} (no checkpoint)"),

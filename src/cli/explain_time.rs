@@ -22,7 +22,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(
     after_help = r#"Each line of EVENTS is like {"arrivalTime": "2026-01-02T03:04:05Z", "body": {...}}, and may also have
-"properties", "partitionKey", "partition" and "input". Give them in order of arrival."#
+"properties", "partitionKey", "partition" and "input". Give them in order of arrival, as they are after the input's
+decode and filter."#
 )]
 pub struct Args {
     /// The manifest that has the service

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     adapters::kubernetes,
-    api::{Circuit, LastWords, PartitionedService, names, whole_second},
+    api::{Circuit, LastWords, PartitionedService, WORKER_CONTAINER, names, whole_second},
     rules::{delivery::CallError, event::label},
 };
 
@@ -50,6 +50,11 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<(), Error> {
     let (mut found, mut tail) = (list().await?, Some(args.tail));
     if found.is_empty() {
         eprintln!("Service {} has no pods now.", args.service);
+    }
+    if let Some(only) = args.container.as_ref().filter(|_| !found.is_empty())
+        && !found.iter().flat_map(started).any(|(_, container)| container.name == *only)
+    {
+        eprintln!("No container named {only} has started; the worker's is named {WORKER_CONTAINER}.");
     }
     let (mut begun, mut broken, mut streams) = (BTreeSet::new(), BTreeMap::new(), FuturesUnordered::new());
     loop {

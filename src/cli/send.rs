@@ -134,9 +134,9 @@ impl Args {
             (!body.trim_ascii().is_empty()).then(|| self.check(number, body.to_vec(), size_limit)).transpose()
         });
         let lines = lines.filter_map(Result::transpose);
-        match path.map(|_| ()) {
+        match path {
             None => Box::new(lines),
-            Some(()) => match lines.collect::<Result<Vec<_>, _>>() {
+            Some(_) => match lines.collect::<Result<Vec<_>, _>>() {
                 Ok(all) => Box::new(all.into_iter().map(Ok)),
                 Err(error) => Box::new(std::iter::once(Err(error))),
             },

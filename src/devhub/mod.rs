@@ -21,7 +21,8 @@ pub use controls::Controls;
 pub use log::Retention;
 pub use namespace::{HubConfig, Namespace, Settings};
 pub use refusal::Trouble;
-pub use sas::{DEFAULT_KEY, KEY_NAME};
+pub use sas::DEFAULT_KEY;
+use sas::KEY_NAME;
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
 

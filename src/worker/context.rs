@@ -66,6 +66,9 @@ impl ReaderContext {
         {
             problem.message += match self.job.partitions[fault.partition].input.on_position_lost {
                 OnPositionLost::Skip => "; going on from the oldest event, as onPositionLost says",
+                OnPositionLost::Stall if !self.on_a_cluster => {
+                    "; to go on from the oldest event, set the input's onPositionLost: Skip"
+                }
                 OnPositionLost::Stall => {
                     "; choose where to go on with penstock rewind, or set the input's onPositionLost: Skip"
                 }
@@ -79,7 +82,7 @@ impl ReaderContext {
         self.reporter.intake(partition, intake);
     }
 
-    /// The arguments with which `penstock skip` or `rewind` finds a hub partition.
+    /// The arguments with which `penstock skip` or `state delete` finds a hub partition.
     pub fn command_arguments(&self, place: &HubPartition) -> String {
         let (namespace, service) = self.job.owner.split_once('/').unwrap_or_default();
         format!("{service} -n {namespace} --input {} --partition {}", place.input, place.id)

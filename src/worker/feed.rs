@@ -163,7 +163,9 @@ impl Feed {
                     Ok(input) if *input.source() == self.source => return Ok(input),
                     Ok(input) => {
                         input.close().await;
-                        return Err(Interruption::StartOver("the Secret now names another hub namespace"));
+                        return Err(Interruption::StartOver(
+                            "the Secret now names another hub namespace or storage account",
+                        ));
                     }
                     Err(problem) => Some(problem),
                 },

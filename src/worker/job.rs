@@ -36,7 +36,7 @@ pub struct Job {
 pub struct GrantedPartition {
     pub grant: Grant,
     pub input: Input,
-    /// What the input's Secret points to.
+    /// What the input's Secret points to. It is only compared, so that a change restarts the reader.
     pub source: Option<String>,
     /// An event that a revision on trial has given back.
     pub referred: Option<i64>,

@@ -239,7 +239,7 @@ spec:
                     - message: write a number from 1 to 10000
                       rule: self >= 1 && self <= 10000
                   maxBatchWait:
-                    description: How long to wait for a batch to fill; by default `0s`.
+                    description: How long to wait for a batch to fill. Without it, only a `maxBatchSize` over 100 waits, and only for a backlog.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
@@ -347,7 +347,7 @@ spec:
                           rule: self >= 1 && self <= 100
                       maxBackoff:
                         default: 10s
-                        description: The longest wait.
+                        description: The longest wait. Left at its default, it does not shorten a longer `backoff`.
                         maxLength: 32
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                         type: string
@@ -1000,7 +1000,7 @@ spec:
                 properties:
                   maxBytes:
                     default: 16777216
-                    description: The most that one hub partition keeps. Beyond that it stalls, and drops nothing.
+                    description: The most that one hub partition keeps, up to `256Mi`. Beyond that it stalls, and drops nothing.
                     maxLength: 32
                     minimum: 0.0
                     nullable: true

@@ -761,7 +761,7 @@ spec:
                         - message: write the port on which the handler listens
                           rule: self.protocol == 'AzureFunctionsApp' || has(self.port)
                         - message: a function is not called over HTTP; remove path, lifecyclePath, healthPath and rawPayload
-                          rule: self.protocol != 'AzureFunctionsApp' || self.path == '/' && !has(self.lifecyclePath) && !has(self.healthPath) && !has(self.rawPayload)
+                          rule: self.protocol != 'AzureFunctionsApp' || self.path == '/' && !has(self.lifecyclePath) && !has(self.healthPath) && !(has(self.rawPayload) && self.rawPayload)
                       maxItems: 16
                       type: array
                       x-kubernetes-validations:

@@ -147,7 +147,7 @@ impl Inward {
 }
 
 impl EventLink {
-    /// Whether the frame ends an event that the client may have. Then the event's other frames have joined `ready`.
+    /// Whether to pass the frame on. If so it ends an event, whose earlier frames have been added to `ready`.
     async fn admit(
         &mut self,
         frame: &[u8],

@@ -80,7 +80,7 @@ async fn keep_alive(app: &App, functions: &[String], phase: &watch::Sender<Phase
         };
         let wait = match run.await {
             Ok(()) => {
-                failed_starts = Retries::new(FAILED_STARTS);
+                failed_starts.reset();
                 phase.send_replace(Phase::Starting);
                 BETWEEN_RUNS
             }

@@ -43,7 +43,11 @@ impl Settings {
         let values = json::members(json::at(&file, "Values")).map(|(name, value)| (name.clone(), value));
         let connections = json::members(json::at(&file, "ConnectionStrings"))
             .map(|(name, value)| (format!("ConnectionStrings__{name}"), value));
-        let text = |(name, value): (String, &Value)| Some((name, json::text_of(value)?));
+        let text = |(name, value): (String, &Value)| match value {
+            // The app gets it as it was written, even if that is empty or has spaces around it.
+            Value::String(text) => Some((name, text.clone())),
+            other => Some((name, json::text_of(other)?)),
+        };
         Ok(listed.chain(values).chain(connections).filter_map(text).collect())
     }
 
@@ -82,5 +86,18 @@ impl Settings {
     /// The hub that such a connection string is for, if it is for one only.
     pub fn entity_path(&self, connection: &str) -> Option<String> {
         HubAccess::parse(self.connection_string(connection).map_or(connection, |(_, value)| value)).ok()?.entity_path
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_app_gets_its_settings_as_they_were_written() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, r#"{"Values": {"A": "\t", "B": "Order ", "C": "", "D": 3}}"#).unwrap();
+        let settings = Settings::default().with(Settings::in_file(file.path()).unwrap());
+        assert_eq!(Vec::from_iter(settings.all()), [("A", "\t"), ("B", "Order "), ("C", ""), ("D", "3")]);
     }
 }

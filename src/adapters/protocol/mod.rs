@@ -20,7 +20,7 @@ pub use answer::Answer;
 use format::{Enveloped, Format};
 use hyper::HeaderMap;
 use itertools::Itertools;
-pub use own_answer::is_its_content_type;
+pub use own_answer::is_own_answer_type;
 use serde::Serialize;
 use trace::Trace;
 
@@ -37,7 +37,7 @@ pub fn of(endpoint: &Endpoint) -> &'static dyn Format {
     match endpoint.dialect.protocol {
         Protocol::CloudEvents => &cloudevents::CloudEvents,
         Protocol::Dapr => &dapr::Dapr,
-        // A function has a handler of its own, and this only shows its events.
+        // A function has a handler of its own, and this gives it traces, has its replies read whole, and shows its events.
         Protocol::AzureFunctions | Protocol::AzureFunctionsApp => &functions::Functions,
     }
 }
@@ -97,7 +97,8 @@ pub fn answered(endpoint: &Endpoint, batch: Batch<'_>, answer: &Answer) -> Answe
     traced(endpoint, batch, answered)
 }
 
-/// What is emitted carries on the trace of the event that it came from.
+/// What is emitted carries on the trace of the event that it came from. In a call of one event this also sets that as
+/// its origin, from which its id is made.
 pub fn traced(endpoint: &Endpoint, batch: Batch<'_>, mut answered: Answered) -> Answered {
     if !answered.emitted.is_empty() {
         let traces: Vec<_> = batch.events.iter().map(|event| of(endpoint).trace(event)).collect();

@@ -23,7 +23,7 @@ use crate::{
 
 const CONTENT_TYPE: &str = "application/vnd.penstock.answer+json";
 
-pub fn is_its_content_type(header: &str) -> bool {
+pub fn is_own_answer_type(header: &str) -> bool {
     header.split([';', ',']).any(|part| part.trim().eq_ignore_ascii_case(CONTENT_TYPE))
 }
 

@@ -64,15 +64,16 @@ impl Maps {
 impl Manifests {
     /// As if all were in one namespace.
     pub fn load(paths: &[PathBuf]) -> Result<Self, Error> {
-        Ok(Self::sort(source::read(paths)?, |_| "")?.into_values().next().unwrap_or_default())
+        Self::together(source::read(paths)?)
     }
 
     /// Those that Penstock has made itself.
     pub fn of(objects: &[Value]) -> Result<Self, Error> {
-        Ok(Self::sort(objects.iter().cloned().map(Document::of).collect(), |_| "")?
-            .into_values()
-            .next()
-            .unwrap_or_default())
+        Self::together(objects.iter().cloned().map(Document::of).collect())
+    }
+
+    fn together(documents: Vec<Document>) -> Result<Self, Error> {
+        Ok(Self::sort(documents, |_| "")?.into_values().next().unwrap_or_default())
     }
 
     pub fn load_by_namespace(paths: &[PathBuf], default: &str) -> Result<BTreeMap<String, Self>, Error> {
@@ -107,6 +108,8 @@ impl Manifests {
             ("v1", _) if ["secret", "configmap"].contains(&kind.to_lowercase().as_str()) => {
                 return Err(fault("kind", "write Secret or ConfigMap, with the capitals"));
             }
+            // These act only on a cluster, and may be kept in Git or listed with the rest.
+            (VERSION, "Command" | "Activation" | "PackageRollout") => return Ok(()),
             _ if version.is_empty() || kind.is_empty() || version.contains("penstock") || OURS.contains(&kind) => {
                 &["spec", "status"]
             }

@@ -182,3 +182,9 @@ fn a_resource_is_a_quantity() {
         assert!(package(bad).err().unwrap().contains("limits.cpu: "), "{bad}");
     }
 }
+
+#[test]
+fn a_command_beside_the_manifests_is_left_out() {
+    let command = "{apiVersion: penstock.dev/v1alpha1, kind: Command, metadata: {name: c}, spec: {action: Rewind}}";
+    assert_eq!(load(&format!("{SERVICE}{command}")).unwrap().services.len(), 1);
+}

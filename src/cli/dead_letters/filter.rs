@@ -79,7 +79,7 @@ impl Filter {
                 let (partition, name) = (letter.hub_partition.clone(), letter.letter.clone());
                 (Id { input: input.to_owned(), partition, letter: name }, letter)
             };
-            // An operator of an earlier release does not select. This makes up for that, but for keys, which no listing has.
+            // An operator of an earlier release does not select. This makes up for that, except for --key: a listing has no keys.
             let selector = self.selector();
             visit(page.letters.into_iter().filter(|letter| triage::selects(&selector, letter)).map(with_id).collect())
                 .await

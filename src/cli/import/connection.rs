@@ -47,8 +47,8 @@ impl Identity {
         }
         draft.note(
             Note::ToDo,
-            "Install the chart with workloadIdentity.enabled=true, and federate the identity with the pods' \
-             ServiceAccount, which penstock check names.",
+            "Install the chart with workloadIdentity.enabled=true, make a ServiceAccount, name it in the package's \
+             podTemplate.serviceAccountName, and federate the identity with it.",
         );
         let [client_id, tenant_id] = [&self.client_id, &self.tenant_id].map(|id| id.as_deref().unwrap_or(UNKNOWN_ID));
         json!({"clientId": client_id, "tenantId": tenant_id})

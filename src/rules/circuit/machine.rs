@@ -8,7 +8,7 @@ use super::window;
 use crate::{
     api::{
         CallReport, CircuitAction, CircuitReason, CircuitRequest, CircuitSpec, CircuitState, CircuitStatus,
-        FailureCounts, Opening, RecoveryMode, Span, WindowEntry, one_line,
+        EventCounts, Opening, RecoveryMode, Span, WindowEntry, one_line,
     },
     rules::retry::Backoff,
 };
@@ -104,7 +104,7 @@ pub fn has_counted(
 
 /// When the status may next change without a new report.
 pub fn next_wake(spec: &CircuitSpec, status: &CircuitStatus, services: &[Evidence<'_>]) -> Option<Timestamp> {
-    let seconds = |of: fn(&WindowEntry) -> &FailureCounts| status.window.iter().flat_map(move |it| of(it).keys());
+    let seconds = |of: fn(&WindowEntry) -> &EventCounts| status.window.iter().flat_map(move |it| of(it).keys());
     let second = match status.state {
         CircuitState::Open => return status.next_probe,
         CircuitState::HalfOpen => {

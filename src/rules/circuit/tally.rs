@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::window;
 use crate::{
-    api::{CallReport, CircuitSpec, FailureCounts, FailureRecord, HubPartition, ProbeReport, Problem, Reason},
+    api::{CallReport, CircuitSpec, EventCounts, FailureRecord, HubPartition, ProbeReport, Problem, Reason},
     rules::delivery::{Outcome, ProbeEnd},
 };
 
@@ -20,12 +20,12 @@ pub struct Hosted {
 #[derive(Default)]
 pub struct Tally {
     pub hosted: Hosted,
-    pub failures: FailureCounts,
+    pub failures: EventCounts,
     pub last_failures: Vec<FailureRecord>,
     /// Kept only for a `failureRatio`.
-    handled: FailureCounts,
+    handled: EventCounts,
     /// As last reported, and when. Each report is a write to the API server, so it does not follow every call.
-    reported_handled: (FailureCounts, Timestamp),
+    reported_handled: (EventCounts, Timestamp),
     last_success: Option<Timestamp>,
     failing_since: Option<Timestamp>,
     /// Since when every answer has been 503, and the first of them.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::api::{CallReport, CircuitSpec, FailureCounts, FailureRecord, Second, WindowEntry};
+use crate::api::{CallReport, CircuitSpec, EventCounts, FailureRecord, Second, WindowEntry};
 
 const LAST_FAILURES: usize = 5;
 
@@ -14,7 +14,7 @@ pub fn step(spec: &CircuitSpec) -> Duration {
 }
 
 /// Counts events under the last second of the present step.
-pub fn count(counts: &mut FailureCounts, spec: &CircuitSpec, events: u32, now: Timestamp) {
+pub fn count(counts: &mut EventCounts, spec: &CircuitSpec, events: u32, now: Timestamp) {
     let step = step(spec).as_secs() as i64;
     let second = Second(now.as_second().div_euclid(step) * step + step - 1);
     if !counts.contains_key(&second) {
@@ -25,7 +25,7 @@ pub fn count(counts: &mut FailureCounts, spec: &CircuitSpec, events: u32, now: T
 }
 
 /// Drops the seconds that ended a whole window ago.
-pub fn expire(counts: &mut FailureCounts, window: Duration, now: Timestamp) {
+pub fn expire(counts: &mut EventCounts, window: Duration, now: Timestamp) {
     let start = now.as_millisecond() - window.as_millis() as i64;
     counts.retain(|second, _| second.0.saturating_add(1).saturating_mul(1000) > start);
 }

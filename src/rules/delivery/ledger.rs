@@ -105,11 +105,11 @@ impl Ledger {
 
     /// The event, with what the checkpoint knew of it.
     pub fn entry(&mut self, event: Box<Event>, key: Option<String>, place: u64) -> Entry {
-        let (sequence, restored) = (event.number(), &mut self.restored);
-        let is_head = restored.failed.contains(sequence) && restored.failing_head() == Some(sequence);
-        let attempts = restored.attempts.remove(&sequence).unwrap_or(0);
-        let note = restored.suspects.remove(&sequence).filter(|_| attempts > 0).unwrap_or_default();
-        let crash = match (restored.fragile.take(sequence), restored.interrupted.take(sequence)) {
+        let (number, restored) = (event.number(), &mut self.restored);
+        let is_head = restored.failed.contains(number) && restored.failing_head() == Some(number);
+        let attempts = restored.attempts.remove(&number).unwrap_or(0);
+        let note = restored.suspects.remove(&number).filter(|_| attempts > 0).unwrap_or_default();
+        let crash = match (restored.fragile.take(number), restored.interrupted.take(number)) {
             (true, _) => Crash::Fragile,
             (false, true) => Crash::Interrupted,
             (false, false) => Crash::None,
@@ -120,9 +120,9 @@ impl Ledger {
             place,
             attempts,
             calls: restored.calls.take_if(|_| is_head).unwrap_or(attempts.max(note.calls)),
-            counted: restored.failed.take(sequence),
+            counted: restored.failed.take(number),
             crash,
-            ahead: restored.ahead.take(sequence),
+            ahead: restored.ahead.take(number),
             failed_in_this_round: note.crashed,
             evidence: Evidence::restore(&note),
             error: restored.error.take_if(|_| is_head).or(note.error),
@@ -175,24 +175,24 @@ impl Ledger {
         }
         let mut oldest_failed = notes.failing_head().unwrap_or(i64::MAX);
         for (entry, is_head) in entries {
-            let sequence = entry.event.number();
+            let number = entry.event.number();
             if entry.counted && !entry.ahead {
-                notes.failed.insert(sequence..=sequence);
-                if sequence < oldest_failed {
-                    (oldest_failed, notes.error, notes.calls) = (sequence, entry.error.clone(), Some(entry.calls));
+                notes.failed.insert(number..=number);
+                if number < oldest_failed {
+                    (oldest_failed, notes.error, notes.calls) = (number, entry.error.clone(), Some(entry.calls));
                 }
             }
             match entry.crash {
                 // What it has emitted or changed is not stored, so the next reader has to deliver it again.
                 _ if !entry.emitted.is_empty() || !entry.changes.is_empty() => {}
-                _ if entry.ahead => notes.ahead.insert(sequence..=sequence),
-                Crash::Interrupted => notes.interrupted.insert(sequence..=sequence),
-                Crash::Fragile => notes.fragile.insert(sequence..=sequence),
+                _ if entry.ahead => notes.ahead.insert(number..=number),
+                Crash::Interrupted => notes.interrupted.insert(number..=number),
+                Crash::Fragile => notes.fragile.insert(number..=number),
                 Crash::None => {}
             }
             if entry.attempts > 0 {
-                notes.attempts.insert(sequence, entry.attempts);
-                notes.suspects.extend(suspect_note(entry, is_head).map(|note| (sequence, note)));
+                notes.attempts.insert(number, entry.attempts);
+                notes.suspects.extend(suspect_note(entry, is_head).map(|note| (number, note)));
             }
         }
         let read = (self.last_read.sequence > position.sequence)

@@ -13,7 +13,7 @@ pub struct Letters {
     /// Of their bodies.
     pub bytes: usize,
     /// How many of them could yet be delivered after a crash.
-    handled: usize,
+    deliverable: usize,
 }
 
 impl Letters {
@@ -28,7 +28,7 @@ impl Letters {
     /// After a crash an event whose letter was not stored comes again, and may then succeed. So while one waits that
     /// could be delivered, no later event may be.
     pub fn hold_up_calls(&self) -> bool {
-        self.handled > 0
+        self.deliverable > 0
     }
 
     /// Whether more may join them, within `most_bytes`.
@@ -38,7 +38,7 @@ impl Letters {
 
     pub fn push(&mut self, condemned: Condemned) {
         self.bytes += condemned.event.body.len();
-        self.handled += usize::from(condemned.may_yet_succeed());
+        self.deliverable += usize::from(condemned.may_yet_succeed());
         self.waiting.push_back(condemned);
     }
 
@@ -46,7 +46,7 @@ impl Letters {
         let index = self.iter().position(|it| it.event.partition == partition && it.event.number() == number)?;
         let condemned = self.waiting.remove(index)?;
         self.bytes -= condemned.event.body.len();
-        self.handled -= usize::from(condemned.may_yet_succeed());
+        self.deliverable -= usize::from(condemned.may_yet_succeed());
         Some(condemned)
     }
 }

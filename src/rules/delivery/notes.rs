@@ -226,7 +226,7 @@ impl Notes {
     }
 }
 
-/// A set of sequence numbers, stored as inclusive ranges.
+/// A set of events' numbers, stored as inclusive ranges.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<(i64, i64)>", into = "Vec<(i64, i64)>")]
 pub struct Sequences(RangeSet<i64>);

@@ -31,7 +31,7 @@ impl Pause {
     }
 
     pub fn back_off(&mut self, rules: &Retry, now: Instant) {
-        self.back_off_between(Duration::ZERO, rules.max_backoff.get(), rules, now);
+        self.back_off_between(Duration::ZERO, rules.longest().get(), rules, now);
     }
 
     pub fn back_off_between(&mut self, shortest: Duration, longest: Duration, rules: &Retry, now: Instant) {
@@ -55,7 +55,7 @@ impl Pause {
         now: Instant,
     ) {
         let (since, count) = self.wait.take().map_or((now, 0), |wait| (wait.since, wait.count.saturating_add(1)));
-        let backoff = Backoff { first: rules.backoff.get(), longest: rules.max_backoff.get() }.wait(count);
+        let backoff = Backoff { first: rules.backoff.get(), longest: rules.longest().get() }.wait(count);
         let delay = match (&answer, retry_after) {
             (None, _) => backoff.min(MAX_CONNECT_WAIT),
             (_, Some(asked)) if !asked.is_zero() => asked.min(MAX_RETRY_AFTER),

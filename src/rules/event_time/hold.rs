@@ -60,7 +60,7 @@ impl PartialEq for Held {
 impl Eq for Held {}
 
 pub struct Hold {
-    /// None is empty.
+    /// No queue is empty.
     queues: FnvHashMap<KeyId, BinaryHeap<Held>>,
     len: usize,
     spill: Box<dyn Spill>,

@@ -17,5 +17,5 @@ pub use hearing::Hearing;
 pub use release::release;
 pub use tryout::{Tried, Tryout};
 
-/// The successes by which a revision proves itself when there is no trial.
+/// The successes by which a revision proves itself when there is no trial, or after an hour of one.
 pub const FIRST_PROOF: u32 = 3;

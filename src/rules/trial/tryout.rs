@@ -36,14 +36,13 @@ pub struct Tried<'a> {
 impl Tryout {
     /// One event at a time and in order, so that a failure is of one event and nothing goes ahead of it.
     pub fn rules(usual: &Delivery) -> Delivery {
-        let at_most = |given: Span, most: Span| if given.get() < most.get() { given } else { most };
         Delivery {
             max_batch_size: 1,
             ordering: Ordering::Partition,
             on_failure: OnFailure::Block,
             retry: Retry {
-                backoff: at_most(usual.retry.backoff, Span::millis(100)),
-                max_backoff: at_most(usual.retry.max_backoff, Span::millis(500)),
+                backoff: usual.retry.backoff.min(Span::millis(100)),
+                max_backoff: usual.retry.max_backoff.min(Span::millis(500)),
                 ..usual.retry
             },
             ..usual.clone()

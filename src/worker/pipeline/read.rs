@@ -76,7 +76,7 @@ impl<'a> Read<'a> {
 
     /// Takes the item and those that wait behind it. Returns whether the checkpoint may have changed.
     pub fn take(&mut self, partition: usize, first: Item, dispatcher: &mut Dispatcher, now: Instant) -> bool {
-        let (mut next, mut has_events) = (Some(first), false);
+        let (mut next, mut may_have_changed) = (Some(first), false);
         while let Some(item) = next {
             match item {
                 Item::Event(mut event, charge) => {
@@ -90,18 +90,18 @@ impl<'a> Read<'a> {
                             dispatcher.push(event, now);
                         }
                     }
-                    has_events = true;
+                    may_have_changed = true;
                 }
                 Item::Progress(progress) => {
                     dispatcher.note(partition, progress, now);
-                    has_events = true;
+                    may_have_changed = true;
                 }
                 Item::Tail(sequence, as_of) => dispatcher.set_tail(partition, sequence, as_of, now),
             }
             next = if dispatcher.wants_more(partition) { self.items[partition].try_recv().ok() } else { None };
         }
         self.turn = partition + 1;
-        has_events
+        may_have_changed
     }
 
     /// Fails if another reader has taken over, as then nothing more may be delivered.

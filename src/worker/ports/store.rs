@@ -34,7 +34,7 @@ pub trait Store: Send + Sync {
         precondition: &Precondition,
     ) -> Result<Option<String>, Problem>;
 
-    /// As `put`, for a blob whose body is not needed. Under Azure's soft delete it leaves no snapshot, as `put` does.
+    /// As `put`, for a blob whose body is not needed. Unlike `put`, it leaves no snapshot under Azure's soft delete.
     async fn set_metadata(&self, name: &str, metadata: &Metadata, version: &str) -> Result<Option<String>, Problem> {
         self.put(name, metadata, "", &Precondition::Version(version.to_owned())).await
     }

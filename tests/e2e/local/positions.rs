@@ -134,7 +134,7 @@ fn a_lone_offset_that_is_refused_or_has_expired_stalls_until_told_to_skip() {
         hub.send_to(0, (0..5).map(order));
         rig.store.put_with(&format!("{}/orders/billing/checkpoint/0", hub.address), &json!({"offset": "0"}), "");
         let mut run = rig.run(json!({}));
-        let stall = run.says("penstock rewind");
+        let stall = run.says("set the input's onPositionLost: Skip");
         assert!(stall.contains(why), "{stall}");
         run.stop();
         assert_eq!(rig.handler.numbers().len(), 0);

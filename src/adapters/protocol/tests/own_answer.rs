@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Answer, PARENT, answer_to, is_its_content_type};
+use super::{Answer, PARENT, answer_to, is_own_answer_type};
 use crate::rules::{
     delivery::{Answered, Outcome},
     event::{Event, Keyed},
@@ -45,7 +45,7 @@ fn an_answer_is_read_as_libraries_write_it() {
     for body in ["{}", "\u{feff}{ }\r\n", r#"{"failed": null, "emit": null}"#, r#"{"failed": [], "emit": []}"#] {
         assert_eq!(read(body), Outcome::Done.into());
     }
-    assert!(is_its_content_type("Application/VND.penstock.answer+json; charset=utf-8"));
+    assert!(is_own_answer_type("Application/VND.penstock.answer+json; charset=utf-8"));
     let answered = read(
         r#"{"failed": [{"id": "3\u002d1-0"}], "emit": [{"output": "out", "key": 7, "data": {"n": 1.50}},
             {"output": "out", "for": "3-2-0", "key": "", "data": null, "data_base64": "AP8=", "properties": {"a": 1}},

@@ -16,7 +16,7 @@ pub struct Options {
     pub is_local: bool,
 }
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct GivenSettings {
     /// An app setting. It comes before --settings, the environment and local.settings.json
     #[arg(long, value_name = "NAME=VALUE")]

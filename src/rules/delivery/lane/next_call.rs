@@ -77,7 +77,7 @@ impl Lane {
         self.exhausted = end != End::OutOfEvents || context.caught_up || context.full;
 
         let (oldest, retry) = (&self.queue[0], &context.rules.retry);
-        let mut longest = retry.max_backoff.get();
+        let mut longest = retry.longest().get();
         if oldest.crash == Crash::Fragile && self.has_tried_all(&context.rules) {
             longest = longest.max(KILLER_BACKOFF);
         }
