@@ -109,6 +109,7 @@ fn measure(container: &Arc<Container>, events: usize, round_trip: Duration, deco
 
     let start = Instant::now();
     let run = Daemon::start(rig.command("run", json!({"inputs": [input]})).arg("--memory-budget=64"));
+    // One wait for all would give up too soon.
     (1..=20).for_each(|step| _ = counter.reaches(events / 20 * step));
     assert_eq!((counter.reaches(events), counter.tally().repeats), (events, 0));
     let listings = container.listed.load(Ordering::Relaxed) as f64 / container.count as f64;

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 const EVENTS: usize = 200_000;
 
-/// Seconds, CPU seconds and MiB, from the start of reading.
+/// Seconds from the start of reading, and the CPU seconds and peak MiB of the whole process.
 fn drain(hub: &Hub, events: usize, event_time: &Value) -> [f64; 3] {
     let counter = Counter::start(Duration::ZERO);
     let rig = counter.rig(hub);

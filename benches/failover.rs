@@ -1,4 +1,4 @@
-//! From a worker's SIGKILL until events of all its hub partitions are handled again, on the local cluster.
+//! From a worker's SIGKILL to the next delivery, by the standby or the restarted worker, on the local cluster.
 
 mod common;
 

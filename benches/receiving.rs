@@ -97,6 +97,7 @@ fn dead_letters() {
     const LETTERS: usize = 3000;
     let hub = common::hub(1, &[]);
     let timed = |n: usize| json!({"n": n, "at": jiff::Timestamp::now()});
+    // Up to 256 letters may still wait for the store when the last event is delivered.
     hub.send_to(0, [timed(0)].into_iter().chain((0..LETTERS + 256).map(order)).chain([timed(1)]));
     let rates = medians(&[(false, 0), (false, 20), (true, 20)], |&(is_free, round_trip)| {
         let counter = Counter::start(Duration::ZERO);

@@ -8,6 +8,13 @@ use common::{
     Counter, cpu_seconds, medians, order, peak_mib,
     support::{Value, json, manifests::input, merged},
 };
+use nix::{
+    sys::{
+        signal::Signal,
+        wait::{Id, WaitPidFlag, waitid},
+    },
+    unistd::Pid,
+};
 
 fn keyed(changes: Value) -> Value {
     merged(json!({"inputs": [input("billing", json!({"key": {"field": "/key"}}))]}), &changes)
@@ -85,7 +92,10 @@ fn handover() {
         let mut run = rig.run(spec.clone());
         counter.reaches(counter.reaches(0) + KEYS);
         let start = Instant::now();
-        run.stop();
+        // `stop` looks only every so often, which would add up to 250 ms.
+        run.signal(Signal::SIGTERM);
+        waitid(Id::Pid(Pid::from_raw(run.id() as i32)), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+        run.succeeds();
         let (before, _next) = (counter.reaches(0), rig.run(spec));
         counter.reaches(before + 1);
         [start.elapsed().as_secs_f64()]

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::support::{RUNTIME, setting};
 
-/// Reads of up to 256 KiB that may be on their way. They stand for a TCP window that is no bottleneck.
+/// How many reads, of up to 256 KiB each, may be on their way. They stand for a TCP window that is no bottleneck.
 const WINDOW: usize = 256;
 
 pub struct Distant {

@@ -34,7 +34,7 @@ fn events(count: u64, random: &mut Rng) -> Vec<Planned> {
     (0..count).map(event).chain(last).collect()
 }
 
-/// After those below `GENTLE`, nothing may be handled twice.
+/// The kinds below `GENTLE` allow no repeat, unless they hold up a stop.
 const GENTLE: u8 = 11;
 const KINDS: u8 = 18;
 

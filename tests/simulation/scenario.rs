@@ -97,7 +97,7 @@ pub enum Condition {
 }
 
 impl Condition {
-    /// Each is conditions that do so together.
+    /// Each set, when all of it holds at once, can make a stopping worker give up its last checkpoint.
     pub const HOLDING_UP_A_STOP: [&[Self]; 4] =
         [&[Self::StoreAway], &[Self::OutputAway], &[Self::OutputLosesReplies], &[Self::Slow, Self::LostReplies]];
 }

@@ -4,14 +4,11 @@ use crate::support::{
     Value,
     cluster::{Site, name, operator},
     hub::order,
+    hub::poison,
     items, json,
     manifests::{self, input, object},
     merged, text, until, until_eq,
 };
-
-fn poison(n: usize, answer: u16) -> Value {
-    merged(order(n), &json!({"answer": answer}))
-}
 
 fn counted(status: &Value) -> Vec<u64> {
     let sum =

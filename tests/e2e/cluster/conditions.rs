@@ -35,11 +35,7 @@ fn shows_no_secret(site: &Site) {
 fn faults_before_the_start_are_named_one_by_one() {
     let site = Site::new(2);
     let names = |reason, part: &str| {
-        until(
-            &format!("{reason} with {part:?}"),
-            || site.shows("orders", "Ready", reason),
-            |message| message.contains(part),
-        );
+        site.says("orders", "Ready", reason, part);
         assert!(site.kubectl("get psvc --no-headers").contains(reason));
     };
     let (hub, store, proxy) = (site.hub.connection(), &site.store.connection, Proxy::to(site.store.address()));

@@ -1,10 +1,8 @@
 //! `penstock dead-letters` and `penstock skip`, for a person who has only a role in the namespace.
 
-use crate::support::{Value, cluster::Site, hub::order, json, manifests::object, merged, person::Person, text};
-
-fn poison(n: usize, answer: u16) -> Value {
-    merged(order(n), &json!({"answer": answer}))
-}
+use crate::support::{
+    Value, cluster::Site, hub::order, hub::poison, json, manifests::object, merged, person::Person, text,
+};
 
 fn stop_workers(site: &Site) {
     site.patch("psvc/orders", json!({"suspend": true}));
@@ -71,11 +69,7 @@ fn skip_dead_letters_a_blocked_head_with_workers_and_without() {
     assert_eq!(site.store.dead_letters().len(), 0);
 
     on_call.runs("skip orders", "y\n").unwrap();
-    crate::support::until(
-        "the next head",
-        || site.shows("orders", "Ready", "Blocked"),
-        |message| message.contains("event 3 fails"),
-    );
+    site.says("orders", "Ready", "Blocked", "event 3 fails");
     stop_workers(&site);
     on_call.runs("skip orders --yes", "").unwrap();
     site.patch("psvc/orders", json!({"suspend": false}));

@@ -7,7 +7,7 @@ use crate::support::{
     manifests::{self, object},
     merged,
     process::attempt,
-    text, until,
+    text,
 };
 
 /// Runs the `penstock` command with which a message ends, or which it has before a semicolon.
@@ -28,8 +28,7 @@ fn a_run_too_long_to_see_past_is_passed_by_the_command_that_the_service_names() 
     let circuit = json!({"failureThreshold": 1000, "window": "5m", "recovery": {"after": "2s", "maxAfter": "2s"}});
     let delivery = json!({"retry": {"maxAttempts": 1, "backoff": "1ms"}});
     site.apply([object("Circuit", "orders", circuit), site.service("orders", json!({"delivery": delivery}))]);
-    let open = || site.shows("orders", "Ready", "CircuitOpen");
-    do_as_it_says(&site, &until("the remedy", open, |message| message.contains("--until-success")));
+    do_as_it_says(&site, &site.says("orders", "Ready", "CircuitOpen", "--until-success"));
     site.store.passes(1150);
     site.downstream.gets_once(1100..1150);
     assert_eq!(site.store.list("/deadletter/").len(), 1100);

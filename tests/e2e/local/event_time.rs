@@ -5,16 +5,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::support::{
-    Value, http,
+    Value,
     hub::{self, Hub},
     items, json,
     local::{LOOPBACK, Rig},
     manifests::{self, blob_input, input},
     merged,
+    metrics::{metrics_url, scrape_until},
     process::{attempt, peer, penstock},
     proxy::Proxy,
     store::Store,
-    text, until,
+    text,
 };
 
 fn timed(n: usize, time: Timestamp) -> Value {
@@ -125,18 +126,13 @@ fn held_events_come_in_time_without_new_traffic_and_the_metrics_tell() {
             json!({"n": 9, "at": "03/04/2026"}),
         ],
     );
-    let url = run.says("metrics are at").rsplit(' ').next().unwrap().to_owned();
     let lines = [
         r#"penstock_held_events{service="billing"} 2"#,
         r#"rule="late"} 1"#,
         r#"rule="missing"} 1"#,
         r#"penstock_watermark_delay_seconds{service="billing"} 36"#,
     ];
-    until(
-        "the metrics",
-        || http("GET", &url, "").unwrap().1,
-        |metrics| lines.iter().all(|line| metrics.contains(line)),
-    );
+    scrape_until(&metrics_url(&run), &lines);
     rig.handler.gets_at_least(1);
     run.stop();
     assert_eq!(rig.handler.numbers(), [0], "a stop flushed");

@@ -156,7 +156,10 @@ fn a_handler_gets_its_events_once_it_listens_and_opens() {
     rig.package = manifests::package("shop", [code]);
     rig.handler.ledger().outage = Some((500, "no cache"));
     hub.send_orders(10..20);
-    assert!(rig.run(json!({})).says("OpenFailed").contains("no cache"));
+    let run = rig.run(json!({}));
+    assert!(run.says("OpenFailed").contains("no cache"));
+    rig.handler.ledger().outage = None;
+    rig.handler.gets_once(0..20);
 }
 
 #[test]

@@ -113,6 +113,6 @@ fn an_output_signs_in_too_and_outlives_its_token() {
     };
     until("a third token", keep_busy, |tokens| *tokens >= 3);
     rig.store.passes(sent);
-    assert_eq!(hub.read("next", sent).len(), sent);
+    assert_eq!(hub.read_all("next").len(), sent);
     assert!(!run.log().contains("eyJ"), "a token is in the log");
 }

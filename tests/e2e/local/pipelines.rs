@@ -10,6 +10,7 @@ use crate::support::{
     local::{LOOPBACK, Rig},
     manifests::{self, blob_input, input},
     merged,
+    metrics::metrics_url,
     metrics::scrape_until,
     process::{Daemon, attempt, penstock},
     store::Store,
@@ -30,10 +31,6 @@ fn causes(store: &Store) -> Value {
         .iter()
         .map(|it| json!([it["sequenceNumber"], it["cause"], it["lastError"]["message"]]))
         .collect()
-}
-
-fn metrics_url(run: &Daemon) -> String {
-    format!("http://{}", run.says("/metrics").split("http://").nth(1).unwrap())
 }
 
 #[test]

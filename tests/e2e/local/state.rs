@@ -12,6 +12,7 @@ use crate::support::{
     local::{LOOPBACK, Rig},
     manifests::{self, blob_input, input},
     merged,
+    metrics::metrics_url,
     process::{Daemon, attempt, peer},
     store::Store,
     text, until, until_eq,
@@ -152,8 +153,7 @@ fn each_devices_count_goes_to_an_output_when_its_window_closes_on_a_quiet_partit
     until_eq("an open window", false, is_open);
     assert_eq!(rig.store.state(), BTreeMap::new());
 
-    let metrics = format!("http://{}", run.says("/metrics").split("http://").nth(1).unwrap());
-    let scraped = crate::support::http("GET", &metrics, "").unwrap().1;
+    let scraped = crate::support::http("GET", &metrics_url(&run), "").unwrap().1;
     let emitted =
         scraped.lines().find_map(|line| line.strip_prefix(r#"penstock_emitted_events_total{service="count"} "#));
     let mut totals = BTreeMap::new();

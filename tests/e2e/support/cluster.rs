@@ -307,8 +307,9 @@ pub fn writes() -> u64 {
     let is_ours = |line: &&str| {
         line.starts_with("apiserver_request_total{")
             && ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+            && !line.contains("subresource=\"token\"")
             && (line.contains("penstock.dev")
-                || ["pods", "roles", "rolebindings", "services", "poddisruptionbudgets"]
+                || ["pods", "serviceaccounts", "roles", "rolebindings", "services", "poddisruptionbudgets"]
                     .iter()
                     .any(|kind| line.contains(&format!("resource=\"{kind}\""))))
     };

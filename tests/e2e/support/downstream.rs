@@ -82,7 +82,7 @@ pub struct Ledger {
     script: Option<Script>,
     /// By the path that a handler calls: what it gets in place of any other reply.
     pub by_path: Option<fn(&str, &Value) -> Option<Reply>>,
-    /// The answer to every call.
+    /// The answer to every call that `by_path` and the script leave alone.
     pub outage: Option<(u16, &'static str)>,
     /// Events' own answers are ignored.
     pub cured: bool,
@@ -159,7 +159,7 @@ impl Downstream {
         self.ledger.lock()
     }
 
-    /// It is given each call's body, and its reply comes before any other.
+    /// It is given each call's body, and its reply comes before any but that of `by_path`.
     pub fn script(&self, script: impl FnMut(&Value) -> Option<Reply> + Send + 'static) {
         self.ledger().script = Some(Box::new(script));
     }

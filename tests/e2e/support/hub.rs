@@ -112,6 +112,11 @@ impl Hub {
     }
 }
 
+/// An order that the handler answers with that status.
+pub fn poison(n: usize, answer: u16) -> Value {
+    super::merged(order(n), &json!({"answer": answer}))
+}
+
 pub struct Load(mpsc::Sender<()>, JoinHandle<usize>);
 
 impl Load {

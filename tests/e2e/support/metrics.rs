@@ -2,7 +2,15 @@
 
 use std::process::Command;
 
-use super::{http, process::attempt, until};
+use super::{
+    http,
+    process::{Daemon, attempt},
+    until,
+};
+
+pub fn metrics_url(run: &Daemon) -> String {
+    format!("http://{}", run.says("/metrics").split("http://").nth(1).unwrap())
+}
 
 /// Waits for all of `lines`, and holds the page to promtool.
 #[track_caller]

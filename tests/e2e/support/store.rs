@@ -87,7 +87,11 @@ impl Store {
     /// The metadata of the blobs that have `part` in their names.
     pub fn list(&self, part: &str) -> BTreeMap<String, BTreeMap<String, String>> {
         let pages = self.client.list_blobs().include_metadata(true).into_stream().try_collect::<Vec<_>>();
-        let pages = RUNTIME.block_on(pages).unwrap_or_default();
+        let pages = RUNTIME.block_on(pages).unwrap_or_else(|error| {
+            let status = error.as_http_error().map(|error| error.status());
+            assert_eq!(status, Some(azure_core_legacy::StatusCode::NotFound), "{error}");
+            Vec::new()
+        });
         let blobs = pages.iter().flat_map(|page| page.blobs.blobs()).filter(|blob| blob.name.contains(part));
         blobs.map(|blob| (blob.name.clone(), blob.metadata.clone().into_iter().flatten().collect())).collect()
     }
@@ -118,7 +122,7 @@ impl Store {
         all
     }
 
-    /// Waits until the checkpoints together lie behind this many events.
+    /// Waits until the checkpoints together have passed exactly this many events.
     #[track_caller]
     pub fn passes(&self, events: usize) {
         let behind = |metadata: BTreeMap<String, String>| metadata["sequencenumber"].parse::<i64>().unwrap() + 1;
