@@ -6,11 +6,9 @@ set -euo pipefail
 source "$(dirname "$0")/env.sh"
 # shellcheck source=scripts/stage.sh
 source scripts/stage.sh
-obstacle=$(local_cluster_obstacle)
-[[ -z $obstacle ]] || die "this machine cannot run the cluster: $obstacle"
 use_rust
 open_stage
-scripts/tools.sh clients cluster
+cluster_tools
 quietly "starting a node" deploy/local/cluster.sh up 1
 
 quietly "packaging" cargo package --locked --no-verify

@@ -103,6 +103,12 @@ test_long() {
   test_cluster --ignored --skip chaos
 }
 
+# A rootless engine's containers cannot make cgroups.
+has_docker_as_root() {
+  local info
+  info=$(docker info 2>/dev/null) && [[ $info != *rootless* ]]
+}
+
 if ((!$#)); then
   set -- lint unit local cluster
   step "tools, beside the first build"
@@ -115,7 +121,7 @@ fi
 for part in "$@"; do
   declare -F "test_$part" >/dev/null || die "there is no part named $part"
   step "$part"
-  if [[ $part == cluster || $part == long ]] && [[ -n $(local_cluster_obstacle) ]] && docker info >/dev/null 2>&1; then
+  if [[ $part == cluster || $part == long ]] && [[ -n $(local_cluster_obstacle) ]] && has_docker_as_root; then
     scripts/in-container.sh "$part"
   else
     "test_$part"
@@ -130,7 +136,7 @@ fi
 
 if [[ -n $skipped ]]; then
   printf '\n%s\n' "********************************************************************************" >&2
-  echo "SKIPPED: every test of the operator. No Docker engine runs here, and the cluster cannot: $skipped." >&2
+  echo "SKIPPED: every test of the operator. No Docker engine runs as root here, and the cluster cannot: $skipped." >&2
   echo "********************************************************************************" >&2
   [[ ${CI:-} != true ]] || die "under CI=true a skip is a failure"
 fi

@@ -35,12 +35,16 @@ conda_set() { once "$1" conda_create "$@"; }
 
 apt_install() {
   apt-get update
-  DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"
+  # Debian's containerd conflicts with Docker's, which apt would otherwise remove without a word.
+  DEBIAN_FRONTEND=noninteractive apt-get install -y --no-remove --no-install-recommends "$@"
 }
 
 debian() { dpkg -s "$@" >/dev/null 2>&1 || quietly "installing $*" apt_install "$@"; }
 
-need_node() { has npm || { conda_set node nodejs=20 && expose node node npm; }; }
+# The oldest that oxlint and Microsoft's libraries run on are 20.19 and 22.12.
+has_node() { has npm && [[ $(node --version) =~ ^v(20\.(19|2[0-9])|22\.(1[2-9]|[2-9][0-9])|2[3-9]|[3-9][0-9])\. ]]; }
+
+need_node() { has_node || { conda_set node nodejs=20 && expose node node npm; }; }
 
 python_env() {
   python3 -m venv --clear "$PENSTOCK_CACHE/python"
@@ -102,7 +106,8 @@ for set in "$@"; do
       ;;
     functions)
       need_node
-      INPUTS=$(cksum <tests/peers/functions/requirements.txt) once functions functions_env
+      INPUTS=$(declare -f functions_env | cat - tests/peers/functions/{requirements.txt,descriptor.py} | cksum) \
+        once functions functions_env
       ;;
     monitoring)
       conda_set monitoring lua
