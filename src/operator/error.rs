@@ -11,7 +11,7 @@ pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
     #[error("cannot take part in leader election: {0}")]
-    Lease(#[from] Box<kube_lease_manager::LeaseManagerError>),
+    Lease(crate::adapters::kubernetes::Error),
     #[error("another operator has become the leader")]
     Deposed,
 }

@@ -40,8 +40,17 @@ fn alone_a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
     lease_renewals(1);
     assert_eq!(versions(), before);
 
-    let managers = operator("get lease penstock --show-managed-fields -o jsonpath={..manager}");
-    assert!(managers.contains(&lease("holderIdentity")), "two candidates could take the lease at once: {managers}");
+    // A leader that has stood still gives way when it wakes, and leaves its successor's lease alone.
+    let frozen = lease("holderIdentity");
+    let restarts = || operator(&format!("get pod {frozen} -o jsonpath={{..restartCount}}"));
+    let earlier_restarts = restarts();
+    signal("penstock", &frozen, "operator", Signal::SIGSTOP).unwrap();
+    until("a successor", || lease("holderIdentity"), |holder| *holder != frozen);
+    let term = lease("acquireTime");
+    signal("penstock", &frozen, "operator", Signal::SIGCONT).unwrap();
+    until("its end", restarts, |restarts| *restarts != earlier_restarts);
+    lease_renewals(1);
+    assert_eq!((lease("acquireTime"), versions()), (term, before));
 }
 
 #[test]
