@@ -84,7 +84,8 @@ impl Seen {
                 .any(|code| code.name != WORKER_CONTAINER && code.restart_count > 0 && !is_running(code));
         let behind = spec.changed.filter(|_| activation.report().is_some() && !activation.is_followed());
         let fault = match () {
-            () if lost => Some("its node is lost"),
+            // The scheduler may still choose the node, if it has no taint yet or the pod tolerates that.
+            () if lost && timers.passed(born, SHORTEST_LIFE) => Some("its node is lost"),
             () if crashed => Some("its handler keeps dying on an event"),
             () if view.has_ended() && timers.passed(born, SHORTEST_LIFE) => Some("it has ended"),
             () if !silent && behind.is_some_and(|since| timers.passed(since, DEAF)) => {

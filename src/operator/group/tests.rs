@@ -10,8 +10,7 @@ use super::{
     observe::Seen,
     plan, resolve,
     resolve::{Inputs, Member},
-    snapshot::Group,
-    snapshot::UpgradeWait,
+    snapshot::{Group, UpgradeWait},
     status,
     timers::Timers,
     upgrade::Turns,
@@ -182,6 +181,18 @@ fn a_stall_is_named_with_its_hub_partition() {
 
 fn seen(host: Host, second: i64) -> Seen {
     group(&[host], 0, &mut Timers::new(time(second))).seen.remove(0)
+}
+
+#[test]
+fn a_new_pod_on_a_lost_node_is_not_replaced_at_once() {
+    let mut host = host("a", &[]);
+    host.activation["metadata"]["creationTimestamp"] = json!(time(NOW));
+    let (activation, pod) = (Arc::new(from_value(host.activation).unwrap()), Arc::new(from_value(host.pod).unwrap()));
+    let nodes = Nodes { lost: ["a".to_owned()].into(), ..Nodes::default() };
+    let fault = |second| {
+        Seen::new(Arc::clone(&activation), Some(Arc::clone(&pod)), &nodes, &mut Timers::new(time(second))).fault
+    };
+    assert_eq!([fault(NOW + 4), fault(NOW + 5)], [None, Some("its node is lost")]);
 }
 
 #[test]
