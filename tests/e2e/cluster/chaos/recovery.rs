@@ -55,6 +55,9 @@ pub fn wait(stage: &Stage, record: &mut Record, fault: Fault, start: Instant) ->
             &since,
         ];
         seen.push(kubectl(&stage.site.namespace, &logs, "").unwrap_or_else(|error| error));
+        let logs =
+            ["logs", "-l", "app.kubernetes.io/name=penstock", "--prefix", "--ignore-errors", "--tail=30", &since];
+        seen.push(kubectl("penstock", &logs, "").unwrap_or_else(|error| error));
         seen.iter().flat_map(|part| part.lines()).for_each(|line| println!("     | {line}"));
     }
     recovery
