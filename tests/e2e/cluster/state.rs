@@ -109,6 +109,8 @@ fn a_service_that_has_scaled_to_zero_wakes_to_close_its_window() {
     let (mut body, end): (Value, _) =
         (serde_json::from_str(&site.store.text(&name)).unwrap(), jiff::Timestamp::now().as_second() + 5);
     body["state"]["keys"]["c0"]["windows"][0]["end"] = json!(end * 1000);
+    // The worker's claim makes the metadata from this.
+    assert!(std::mem::replace(&mut body["state"]["nextEnd"], json!(end * 1000)).is_i64());
     let end = jiff::Timestamp::from_second(end).unwrap();
     assert!(metadata.insert("penstockwindowend".to_owned(), end.to_string()).is_some());
     site.store.put_with(&name, &json!(metadata), body.to_string().leak());
