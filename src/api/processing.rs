@@ -23,7 +23,8 @@ pub struct Input {
     /// `Checkpoint` to stall until there is one.
     #[serde(default)]
     #[x_kube(validation = Rule::new("self in ['Earliest', 'Latest', 'Checkpoint'] || \
-        (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T') && timestamp(self) >= timestamp('1970-01-01T00:00:00Z'))")
+        (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]') && \
+        timestamp(self.replace(' ', 'T')) >= timestamp('1970-01-01T00:00:00Z'))")
         .message("write Earliest, Latest, Checkpoint or a time such as 2026-01-31T09:00:00Z"))]
     pub start_at: StartAt,
     /// What to do when the hub no longer has a checkpoint's position: `Stall`, or `Skip` to its oldest event.

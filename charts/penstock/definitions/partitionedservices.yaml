@@ -796,7 +796,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: write Earliest, Latest, Checkpoint or a time such as 2026-01-31T09:00:00Z
-                        rule: self in ['Earliest', 'Latest', 'Checkpoint'] || (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T') && timestamp(self) >= timestamp('1970-01-01T00:00:00Z'))
+                        rule: self in ['Earliest', 'Latest', 'Checkpoint'] || (self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]') && timestamp(self.replace(' ', 'T')) >= timestamp('1970-01-01T00:00:00Z'))
                   required:
                   - name
                   type: object

@@ -172,10 +172,13 @@ fn each_rule_refuses_with_what_to_write_at_apply_and_in_penstock_run() {
         let text = site.service("s", json!({"inputs": inputs})).to_string();
         kubectl(&site.namespace, &["apply", "--dry-run=server", "-f", "-"], &text).unwrap();
     }
-    for (rate, bytes) in [(json!(50), json!(1024)), (json!(0.5), json!("1.5Mi"))] {
-        let text = site
-            .service("s", json!({"delivery": {"rateLimit": {"callsPerSecond": rate}, "maxBatchBytes": bytes}}))
-            .to_string();
+    for changes in [
+        json!({"delivery": {"rateLimit": {"callsPerSecond": 50}, "maxBatchBytes": 1024}}),
+        json!({"delivery": {"rateLimit": {"callsPerSecond": 0.5}, "maxBatchBytes": "1.5Mi"}}),
+        json!({"inputs": [input("g", json!({"startAt": "2026-01-31T09:00:00Z"}))]}),
+        json!({"inputs": [input("g", json!({"startAt": "2026-01-31 09:00:00+01:00"}))]}),
+    ] {
+        let text = site.service("s", changes).to_string();
         kubectl(&site.namespace, &["apply", "--dry-run=server", "-f", "-"], &text).unwrap();
         attempt(penstock().args(["check", "--offline", "-f", "-"]), &text).unwrap();
     }
