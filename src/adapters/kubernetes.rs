@@ -19,6 +19,14 @@ impl Error {
         matches!(self, Self::Refused { code: 404, .. })
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, .. })
+    }
+
+    pub fn is_already_there(&self) -> bool {
+        matches!(self, Self::Refused { reason, .. } if reason == "AlreadyExists")
+    }
+
     /// The object has changed since it was read.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused { reason, .. } if reason == "Conflict")

@@ -26,6 +26,7 @@ const DURATION: Duration = Duration::from_secs(15);
 /// A leader works for this long after it began its last renewal, and then stands still until the next.
 const TRUSTED: Duration = Duration::from_secs(10);
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(5);
+/// It does not grow after errors, as the lease would run out during a longer wait.
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// If the release fails, the lease runs out instead.
 const TIME_TO_RELEASE: Duration = Duration::from_secs(3);
@@ -69,9 +70,9 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// Returns when the write began that took the lease. Fails if the operator has no right to it.
+    /// Returns when the write began that took the lease. Fails if the operator has never had a right to it.
     async fn win(&self) -> Result<Instant, Error> {
-        let (mut version, mut since) = (None, Instant::now());
+        let (mut version, mut since, mut has_had_access) = (None, Instant::now(), false);
         loop {
             let attempt = async {
                 let lease = self.read().await?;
@@ -84,8 +85,12 @@ impl Candidate<'_> {
             };
             match attempt.await {
                 Ok(Some(time)) => return Ok(time),
-                Ok(None) | Err(kubernetes::Error::Refused { code: 409, .. }) => {}
-                Err(error @ kubernetes::Error::Refused { code: 403 | 404, .. }) => return Err(Error::Lease(error)),
+                Ok(None) => has_had_access = true,
+                Err(error) if error.is_conflict() || error.is_already_there() => has_had_access = true,
+                // Later it may be an API server that has restarted, and has yet to read the roles.
+                Err(error) if !has_had_access && (error.is_forbidden() || error.is_not_found()) => {
+                    return Err(Error::Lease(error));
+                }
                 Err(error) => {
                     warn!("{error}");
                     // The leader may have been unable to renew for the same reason.
@@ -106,11 +111,16 @@ impl Candidate<'_> {
                 Ok(lease) => self.hold(lease).await,
                 Err(error) => Err(error),
             };
-            wait = if result.is_ok() { BETWEEN_RENEWALS } else { BETWEEN_TRIES };
-            match result {
-                Ok(time) => *renewed.lock() = time,
-                Err(error) => warn!("{error}"),
-            }
+            wait = match result {
+                Ok(time) => {
+                    *renewed.lock() = time;
+                    BETWEEN_RENEWALS
+                }
+                Err(error) => {
+                    warn!("{error}");
+                    BETWEEN_TRIES
+                }
+            };
         }
     }
 

@@ -79,7 +79,7 @@ async fn check<K: writer::Kind>(client: &Client, settings: &Settings) -> Result<
     let (api, one) = (watches::api_in::<K>(client, settings.scopes()[0]), ListParams::default().limit(1));
     match kubernetes::call(format!("list {}", K::plural(&())), api.list_metadata(&one)).await {
         Err(error) if error.is_not_found() => Err(Error::NoDefinition(format!("{}.{}", K::plural(&()), K::group(&())))),
-        Err(kubernetes::Error::Refused { code: 403, .. }) if settings.namespaces.len() > 1 => Ok(()),
+        Err(error) if error.is_forbidden() && settings.namespaces.len() > 1 => Ok(()),
         result => Ok(result.map(drop)?),
     }
 }

@@ -89,15 +89,15 @@ fn alone_workers_work_pause_and_recover_with_the_operator_away() {
     site.downstream.ledger().outage = None;
     site.downstream.gets_once(0..200);
 
-    // One from outside the cluster does as well.
-    let mut outside = Daemon::start(
-        penstock()
-            .args(["operator", "-n", "penstock", "--worker-pull-policy=IfNotPresent"])
-            .env("KUBECONFIG", kubeconfig()),
-    );
+    // One from outside the cluster does as well. Of several that start together, only one leads.
+    let line = ["operator", "-n", "penstock", "--worker-pull-policy=IfNotPresent"];
+    let mut outside = [(); 4].map(|()| Daemon::start(penstock().args(line).env("KUBECONFIG", kubeconfig())));
     site.kubectl("scale psvc/orders --replicas=2");
     until_eq("the shares", [1, 1], || site.shares());
-    outside.stop();
+    outside.iter().for_each(|candidate| drop(candidate.says("waiting to lead")));
+    lease_renewals(1);
+    assert_eq!(outside.iter().filter(|candidate| candidate.log().contains("leading")).count(), 1);
+    outside.iter_mut().for_each(Daemon::stop);
     scale_operator(2);
 }
 
