@@ -48,13 +48,13 @@ async fn measure(
 ) -> Result<Vec<Standing>, Problem> {
     let (store, source) = (connector.store(checkpoints).await?, input.source());
     let info = input.info().await?;
-    let (mut listed, mut standings) = (checkpoint::list_current(&*store, source).await?, Vec::new());
-    let unread = info.partitions.iter().any(|id| !listed.contains_key(id));
+    let (mut listed, mut standings) = (checkpoint::list_current(&*store, source, &info.partitions).await?, Vec::new());
+    let unread = info.partitions.iter().any(|id| listed.get(id).is_none_or(Option::is_none));
     let original = if unread && spec.start_at.skips_history() { origin::read(&*store, source).await? } else { None };
     for id in info.partitions {
         let found = match listed.remove(&id) {
-            Some(found) => Ok(Some(found)),
-            None => checkpoint::find(&*store, source, &id).await,
+            Some(None) => checkpoint::find(&*store, source, &id).await,
+            listed => Ok(listed.flatten()),
         };
         let (found, mut problem) = match found {
             Err(problem) if problem.reason == Reason::CheckpointUnreadable => (None, Some(problem)),

@@ -30,11 +30,16 @@ pub async fn read(store: &dyn Store, name: &str) -> Result<Option<Stored>, Probl
 /// The readable checkpoints below a source's path, by hub partition and without their notes. A reader reports those
 /// that are not.
 pub async fn list(store: &dyn Store, path: &str) -> Result<BTreeMap<String, Checkpoint>, Problem> {
+    let all = list_blobs(store, path).await?;
+    Ok(all.into_iter().filter_map(|(partition, found)| Some((partition, found?))).collect())
+}
+
+/// `None` is a blob that cannot be read.
+async fn list_blobs(store: &dyn Store, path: &str) -> Result<BTreeMap<String, Option<Checkpoint>>, Problem> {
     let (prefix, mut from, mut all) = (name(path, ""), None, BTreeMap::new());
     loop {
         let page = store.list(&prefix, 2000, from.as_deref()).await?;
-        let entry =
-            |head: &Head| Some((head.name.strip_prefix(&prefix)?.to_owned(), Checkpoint::from_head(head).ok()?));
+        let entry = |head: &Head| Some((head.name.strip_prefix(&prefix)?.to_owned(), Checkpoint::from_head(head).ok()));
         all.extend(page.blobs.iter().filter_map(entry));
         from = page.next;
         if from.is_none() {
@@ -47,13 +52,21 @@ pub async fn get(store: &dyn Store, path: &str, partition: &str) -> Result<Optio
     Ok(read(store, &name(path, partition)).await?.map(|stored| stored.checkpoint))
 }
 
-/// As [`list`], with what other clients have since written to the copies.
-pub async fn list_current(store: &dyn Store, source: &Source) -> Result<BTreeMap<String, Checkpoint>, Problem> {
-    let mut all = list(store, &source.path()).await?;
-    if all.values().any(|checkpoint| checkpoint.marks.is_copied) {
+/// As [`list`], with what other clients have since written to the copies. A hub partition that is left out has no blob
+/// under any spelling. For one with `None`, ask [`find`].
+pub async fn list_current(
+    store: &dyn Store,
+    source: &Source,
+    partitions: &[String],
+) -> Result<BTreeMap<String, Option<Checkpoint>>, Problem> {
+    let mut all = list_blobs(store, &source.path()).await?;
+    let has_copies = all.values().flatten().any(|checkpoint| checkpoint.marks.is_copied);
+    if has_copies || partitions.iter().any(|id| !all.contains_key(id)) {
         for path in source.other_spellings() {
-            for (partition, copy) in list(store, &path).await? {
-                all.entry(partition).and_modify(|checkpoint| checkpoint.catch_up_with(&copy));
+            for (partition, copy) in list_blobs(store, &path).await? {
+                if let (Some(own), Some(copy)) = (all.entry(partition).or_default(), copy) {
+                    own.catch_up_with(&copy);
+                }
             }
         }
     }
