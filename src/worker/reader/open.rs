@@ -113,7 +113,7 @@ impl Claiming<'_> {
             if notes.has_counted_beyond() && self.keeps_state {
                 return Err(Reason::DecodeChanged.because(
                     "state has counted records beyond the checkpoint, which the new decode would count again; put the \
-                     old one back until there is no lag, or accept that with penstock rewind --keep-state",
+                     old one back until there is no lag, or on a cluster accept that with penstock rewind --keep-state",
                 ));
             }
             notes = notes.without_numbers(blank);

@@ -64,8 +64,8 @@ impl BlobsInput {
         loop {
             match walk.next().await? {
                 Step::Archived(event) if !reading.notes.done.contains(event.sequence) => {
-                    let remedy = "set its tier to Hot or Cool, and reading goes on once it is rehydrated; or pass it \
-                                  with `penstock skip`";
+                    let remedy = "set its tier to Hot or Cool, and reading goes on once it is rehydrated; or on a \
+                                  cluster pass it with `penstock skip`";
                     return Err(Reason::EventUnreadable
                         .because(format!("{}; {remedy}", event.fault.unwrap_or_default()))
                         .into());

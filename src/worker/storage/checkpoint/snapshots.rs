@@ -34,7 +34,7 @@ impl<'a> Snapshots<'a> {
         let Some(snapshot) = &stored.snapshot else { return Ok(stored.open(Table::default())) };
         let name = format!("{}{snapshot}", self.prefix);
         let table = self.store.get(&name, MAX_BODY).await?.and_then(|blob| read_snapshot(&blob.body?));
-        let remedy = "restore it, or go on without with penstock rewind --clear-state";
+        let remedy = "restore it, or on a cluster go on without it with penstock rewind --clear-state";
         let missing = || Reason::CheckpointUnreadable.because(format!("state {name} is missing or damaged; {remedy}"));
         Ok(stored.open(table.ok_or_else(missing)?))
     }
