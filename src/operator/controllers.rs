@@ -14,6 +14,7 @@ use super::{
     settings::Settings,
     shared::{
         caches::Caches, credentials::ServiceCredentials, events::Events, link::Links, queue::Outcome, queues::Queues,
+        tasks::run_all,
     },
     stray, survey, watches,
 };
@@ -80,24 +81,29 @@ impl<'a> Controllers<'a> {
         let circuit = &circuit::Context { client, caches, posts };
         let survey = &survey::Context { caches, queues, credentials, surveys };
         let lag = &lag::Context { caches, queues, credentials, events, survey, lags, polls: &Default::default() };
-        let edit = &edit::Context { client, caches, credentials, inquiries: &Default::default() };
+        let edit = &edit::Context { client, caches, queues, credentials, inquiries: &Default::default() };
         let command = &command::Context { client, caches, credentials, listing: command::Listing::default() };
         let notice = &notice::Context { client, settings, caches, queues, events, links: &self.links, posts };
-        tokio::join!(
-            queues.group.run(16, |key| once_seen(caches.sees(&key.namespace), group::reconcile(group, key))),
-            queues.edit.run(16, |key| once_seen(caches.sees(&key.namespace), edit::reconcile(edit, key))),
-            queues
-                .package
-                .run(16, |key| once_seen(caches.sees(&key.namespace), package::reconcile(client, caches, key))),
-            queues.stray.run(4, |key| stray::reconcile(client, caches, key)),
-            queues.invalid.run(1, |key| group::report_invalid(group, key)),
-            queues.circuit.run(16, |key| once_seen(caches.sees(&key.namespace), circuit::reconcile(circuit, key))),
-            queues.survey.run(16, |key| survey::reconcile(survey, key)),
-            queues.lag.run(usize::MAX, |key| lag::reconcile(lag, key)),
-            queues.command.run(4, |key| command::reconcile(command, key)),
-            queues.notice.run(16, |key| notice::reconcile(notice, key)),
-            credentials.connections.close_unused(),
-        );
+        run_all([
+            Box::pin(queues.group.run(16, |key| once_seen(caches.sees(&key.namespace), group::reconcile(group, key)))),
+            Box::pin(queues.edit.run(16, |key| once_seen(caches.sees(&key.namespace), edit::reconcile(edit, key)))),
+            Box::pin(
+                queues
+                    .package
+                    .run(16, |key| once_seen(caches.sees(&key.namespace), package::reconcile(client, caches, key))),
+            ),
+            Box::pin(queues.stray.run(4, |key| stray::reconcile(client, caches, key))),
+            Box::pin(queues.invalid.run(1, |key| group::report_invalid(group, key))),
+            Box::pin(
+                queues.circuit.run(16, |key| once_seen(caches.sees(&key.namespace), circuit::reconcile(circuit, key))),
+            ),
+            Box::pin(queues.survey.run(16, |key| survey::reconcile(survey, key))),
+            Box::pin(queues.lag.run(usize::MAX, |key| lag::reconcile(lag, key))),
+            Box::pin(queues.command.run(4, |key| command::reconcile(command, key))),
+            Box::pin(queues.notice.run(16, |key| notice::reconcile(notice, key))),
+            Box::pin(credentials.connections.close_unused()),
+        ])
+        .await;
     }
 }
 

@@ -1,11 +1,6 @@
 //! Keeps the caches current, and wakes whatever a change concerns.
 
-use std::{
-    fmt::Debug,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{fmt::Debug, pin::pin, sync::Arc};
 
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::{
@@ -28,6 +23,7 @@ use super::{
         caches::{Caches, owners},
         key::{GroupKey, Key, Route, Tag},
         queues::Queues,
+        tasks::run_all,
         writer::Kind,
     },
     stray,
@@ -38,8 +34,6 @@ use crate::{
 };
 
 const AFTER_ERROR: Backoff = Backoff::millis(100, 3200);
-/// A package's pass reads all its services, so one pass serves all their changes in this time.
-const GATHERING: Duration = Duration::from_millis(500);
 
 pub struct Context<'a> {
     pub client: &'a Client,
@@ -64,38 +58,40 @@ impl<K> Change<K> {
 pub async fn run(context: &Context<'_>) {
     let all = watcher::Config::default().timeout(120);
     let ours = all.clone().labels(&format!("{}={}", names::MANAGED_BY, names::MANAGER));
-    tokio::join!(
-        follow(context, &context.caches.packages, &all, |change| on_package(context, change.key)),
-        follow_as(context, &context.caches.services, &all, WrittenService::in_effect, |change| on_service(
-            context, &change
-        )),
-        follow(context, &context.caches.rollouts, &all, |change| change
-            .both()
-            .for_each(|it| context.queues.group.wake(GroupKey::of_rollout(it)))),
-        follow(context, &context.caches.circuits, &all, |change| wake_users(context, &Tag::Circuit(change.key))),
-        follow(context, &context.caches.activations, &all, |change| change
-            .both()
-            .for_each(|a| on_activation(context, a))),
-        follow(context, &context.caches.commands, &all, |change| on_command(context, &change)),
-        follow(context, &context.caches.pods, &ours, |change| on_pod(context, &change)),
-        follow_in(
+    let Context { caches, queues, .. } = context;
+    run_all([
+        Box::pin(follow(context, &caches.packages, &all, |change| on_package(context, change.key))),
+        Box::pin(follow_as(context, &caches.services, &all, WrittenService::in_effect, |change| {
+            on_service(context, &change)
+        })),
+        Box::pin(follow(context, &caches.rollouts, &all, |change| {
+            change.both().for_each(|it| queues.group.wake(GroupKey::of_rollout(it)))
+        })),
+        Box::pin(follow(context, &caches.circuits, &all, |change| wake_users(context, &Tag::Circuit(change.key)))),
+        Box::pin(follow(context, &caches.activations, &all, |change| {
+            change.both().for_each(|a| on_activation(context, a))
+        })),
+        Box::pin(follow(context, &caches.commands, &all, |change| on_command(context, &change))),
+        Box::pin(follow(context, &caches.pods, &ours, |change| on_pod(context, &change))),
+        Box::pin(follow_in(
             context,
             Api::all(context.client.clone()),
             (None, 1),
-            &context.caches.nodes,
+            &caches.nodes,
             &all,
             |mut node| {
                 group::trim_node(&mut node);
                 Ok(node)
             },
-            |change| { on_node(context, &change) }
-        ),
-        follow(context, &context.caches.accounts, &ours, |change| wake_owners(context, &change)),
-        follow(context, &context.caches.roles, &ours, |change| wake_owners(context, &change)),
-        follow(context, &context.caches.bindings, &ours, |change| wake_owners(context, &change)),
-        follow(context, &context.caches.budgets, &ours, |change| wake_owners(context, &change)),
-        follow(context, &context.caches.addresses, &ours, |change| wake_owners(context, &change)),
-    );
+            |change| on_node(context, &change),
+        )),
+        Box::pin(follow(context, &caches.accounts, &ours, |change| wake_owners(context, &change))),
+        Box::pin(follow(context, &caches.roles, &ours, |change| wake_owners(context, &change))),
+        Box::pin(follow(context, &caches.bindings, &ours, |change| wake_owners(context, &change))),
+        Box::pin(follow(context, &caches.budgets, &ours, |change| wake_owners(context, &change))),
+        Box::pin(follow(context, &caches.addresses, &ours, |change| wake_owners(context, &change))),
+    ])
+    .await;
 }
 
 async fn follow<K: Kind + Send + 'static>(
@@ -204,25 +200,11 @@ fn wake_users(context: &Context<'_>, tag: &Tag) {
         edited.iter().for_each(|service| context.queues.edit.wake(Key::of(&service.metadata)));
     }
     for service in context.caches.services.tagged(tag) {
-        wake_service(context, &service);
-        wake_hosts(context, Key::of(&service.metadata));
-    }
-}
-
-/// The groups that have pods of the service, which it may have left.
-fn wake_hosts(context: &Context<'_>, service: Key) {
-    for activation in context.caches.activations.tagged(&Tag::Service(service)) {
-        context.queues.group.wake(GroupKey::of_activation(&activation));
-    }
-}
-
-fn wake_service(context: &Context<'_>, service: &PartitionedService) {
-    context.queues.group.wake(GroupKey::of_service(service));
-    for command in context.caches.commands.tagged(&Tag::Service(Key::of(&service.metadata))) {
-        context.queues.command.wake(Key::of(&command.metadata));
-    }
-    if let Some(circuit) = service.circuit_name() {
-        context.queues.circuit.wake(Key::of(&service.metadata).beside(&circuit));
+        context.queues.wake_readers(&service, context.caches);
+        // Some of its pods may still be in a group that it has left.
+        for activation in context.caches.activations.tagged(&Tag::Service(Key::of(&service.metadata))) {
+            context.queues.group.wake(GroupKey::of_activation(&activation));
+        }
     }
 }
 
@@ -231,30 +213,14 @@ fn on_service(context: &Context<'_>, change: &Change<PartitionedService>) {
     context.queues.lag.wake(change.key.clone());
     context.queues.edit.wake(change.key.clone());
     context.queues.invalid.wake(change.key.clone());
-    // The cache takes in the operator's own writes at once, so `before` may already show an edit.
-    wake_hosts(context, change.key.clone());
-    for service in change.both() {
-        wake_service(context, service);
-        context.queues.package.wake_at(change.key.beside(&service.spec.package_name), Instant::now() + GATHERING);
-        for other in context.caches.services.tagged(&Tag::Group(GroupKey::of_service(service))) {
-            if other.held().is_some() {
-                context.queues.edit.wake(Key::of(&other.metadata));
-            }
-        }
-        // Others may want the same consumer group.
-        for input in service.known_inputs() {
-            for rival in context.caches.services.tagged(&Tag::Source(input.source.clone())) {
-                context.queues.group.wake(GroupKey::of_service(&rival));
-            }
-        }
-    }
+    change.both().for_each(|service| context.queues.wake_neighbours(service, context.caches));
 }
 
 fn on_activation(context: &Context<'_>, activation: &Activation) {
     context.queues.group.wake(GroupKey::of_activation(activation));
     for hosted in &activation.spec.services {
         if let Some(service) = context.caches.services.get(&Key::of(&activation.metadata).beside(&hosted.name)) {
-            wake_service(context, &service);
+            context.queues.wake_readers(&service, context.caches);
         }
     }
 }

@@ -20,6 +20,7 @@ use super::{
         credentials::ServiceCredentials,
         key::{GroupKey, Key},
         queue::Outcome,
+        queues::Queues,
         writer::Writer,
     },
 };
@@ -34,6 +35,7 @@ const RECHECK: Duration = Duration::from_secs(15);
 pub struct Context<'a> {
     pub client: &'a Client,
     pub caches: &'a Caches,
+    pub queues: &'a Queues,
     pub credentials: &'a ServiceCredentials,
     /// By service.
     pub inquiries: &'a Mutex<BTreeMap<Key, Inquiry>>,
@@ -69,6 +71,8 @@ pub async fn reconcile(context: &Context<'_>, key: Key) -> Outcome {
     };
     if after != before {
         Writer::new(context.client, &context.caches.services).report(service, after).await?;
+        // The cache now shows the new spec, so the watch will not see what the service has left.
+        context.queues.wake_neighbours(service, context.caches);
     }
     Ok(context.inquiries.lock().get(&key).map(|inquiry| inquiry.due).filter(|due| *due > Instant::now()))
 }
