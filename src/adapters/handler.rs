@@ -1,6 +1,11 @@
 //! The user's handler, over HTTP on loopback.
 
-use std::{collections::BTreeSet, error::Error, time::Duration};
+use std::{
+    collections::BTreeSet,
+    error::Error,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -67,19 +72,24 @@ impl Handler for HttpHandler {
 
     async fn health(&self, timeout: Duration) -> Option<u16> {
         let check = self.endpoint.health.as_ref()?;
-        let request = Request::get(format!("http://127.0.0.1:{}{}", check.port, check.path));
+        let request = Request::get(format!("http://{}{}", address(check.port), check.path));
         let request = check.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let answer = tokio::time::timeout(timeout, self.local().client.request(request.body(Full::default()).ok()?));
         Some(answer.await.ok()?.ok()?.status().as_u16())
     }
 
     async fn is_listening(&self) -> bool {
-        tokio::net::TcpStream::connect(("127.0.0.1", self.endpoint.port)).await.is_ok()
+        tokio::net::TcpStream::connect(address(self.endpoint.port)).await.is_ok()
     }
 
     fn listening_sockets(&self) -> BTreeSet<u64> {
         sockets::listening_on(self.endpoint.port)
     }
+}
+
+/// The handler is in the same pod.
+fn address(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
 }
 
 impl HttpHandler {
@@ -93,13 +103,13 @@ impl HttpHandler {
             connector.set_nodelay(true);
             let mut builder = Client::builder(TokioExecutor::new());
             let client = builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new()).build(connector);
-            let host = HeaderValue::try_from(format!("127.0.0.1:{}", self.endpoint.port));
+            let host = HeaderValue::try_from(address(self.endpoint.port).to_string());
             Local { client, uri: self.uri(&self.endpoint.path), host: host.expect("an address is fit for a header") }
         })
     }
 
     fn uri(&self, path: &str) -> Option<Uri> {
-        format!("http://127.0.0.1:{}{path}", self.endpoint.port).try_into().ok()
+        format!("http://{}{path}", address(self.endpoint.port)).try_into().ok()
     }
 
     /// Fails with the outcome of a call that has no whole answer.

@@ -57,7 +57,6 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
         let sidecars = code.map(|code| core::Container { restart_policy: Some("Always".to_owned()), ..code });
         let own = super::worker::container(activation, package, worker);
         let installer = spec.has_functions().then(|| init_container(bridge::installer(worker, own.resources.clone())));
-        let own = core::Container { termination_message_policy: Some(LAST_WORDS.to_owned()), ..own };
         (installer.into_iter().chain(sidecars).collect(), vec![own])
     } else {
         (Vec::new(), code.collect())
@@ -92,6 +91,9 @@ pub fn pod(activation: &Activation, package: &ServicePackageSpec, worker: &Worke
         readiness_gates: Some(template.readiness_gates.clone()),
         ..core::PodSpec::default()
     };
+    for container in pod.init_containers.iter_mut().flatten().chain(&mut pod.containers) {
+        container.termination_message_policy.get_or_insert_with(|| LAST_WORDS.to_owned());
+    }
     if spec.mode() == ActivationMode::ExclusiveProcess {
         kin.extend(hosting_labels(spec).into_iter().chain([(names::REVISION.to_owned(), spec.revision.clone())]));
     }
@@ -114,7 +116,6 @@ fn without_blocking(owner: OwnerReference) -> OwnerReference {
 
 fn init_container(mut init: core::Container) -> core::Container {
     init.security_context = Some(container_security(init.security_context));
-    init.termination_message_policy.get_or_insert_with(|| LAST_WORDS.to_owned());
     init
 }
 
@@ -144,7 +145,6 @@ fn container(code: &CodePackage, spec: &ActivationSpec) -> core::Container {
         startup_probe: code.startup_probe,
         lifecycle: code.lifecycle,
         security_context: Some(container_security(code.security_context)),
-        termination_message_policy: Some(LAST_WORDS.to_owned()),
         ..core::Container::default()
     }
 }

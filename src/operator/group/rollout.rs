@@ -171,7 +171,6 @@ fn reports<'a>(group: &'a Group, service: &str) -> Reports<'a> {
 
 fn pods(group: &Group, has_node: bool) -> Pods {
     let new = || newest(group);
-    let trouble = |seen: &Seen| group.describe_trouble(seen);
     let lacks_room = |seen: &Seen| {
         seen.activation.spec.beside && seen.problem.as_ref().is_some_and(|it| it.reason == Reason::Unschedulable)
     };
@@ -182,7 +181,7 @@ fn pods(group: &Group, has_node: bool) -> Pods {
         are_wanted: group.members.iter().any(|member| member.demand().is_some()),
         new_serves: new().any(serves),
         new_are_steady: new().next().is_some() && new().all(|seen| seen.phase == Phase::Proven),
-        new_trouble: new().find_map(trouble),
+        new_trouble: new().find_map(|seen| group.describe_trouble(seen)),
         lack_room: has_node
             && group.live().any(lacks_room)
             && !group.seen.iter().any(|seen| seen.ended && !seen.silent),
