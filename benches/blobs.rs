@@ -18,10 +18,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use common::{
-    Counter,
-    distance::Distant,
-    medians, order, peak_mib, run_parts,
-    support::{RUNTIME, Value, json, local::LOOPBACK, manifests, merged, process::Daemon},
+    Counter, medians, order, peak_mib, run_parts,
+    support::{RUNTIME, Value, distance::Distant, json, local::LOOPBACK, manifests, merged, process::Daemon},
 };
 use flate2::{Compression, write::GzEncoder};
 use tokio_util::task::AbortOnDropHandle;

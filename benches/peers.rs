@@ -5,10 +5,9 @@ mod common;
 use std::time::{Duration, Instant};
 
 use common::{
-    Counter,
-    distance::Distant,
-    medians, order, receiving,
+    Counter, medians, order, receiving,
     support::{
+        distance::Distant,
         hub::{self, Load},
         local::Rig,
         process::{Daemon, script},

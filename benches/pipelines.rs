@@ -5,10 +5,9 @@ mod common;
 use std::time::Duration;
 
 use common::{
-    Counter,
-    distance::Distant,
-    medians, order,
+    Counter, medians, order,
     support::{
+        distance::Distant,
         hub::{self, Hub},
         json,
         local::LOOPBACK,

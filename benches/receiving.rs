@@ -8,11 +8,10 @@ use std::{
 };
 
 use common::{
-    Counter, RECEIVERS,
-    distance::Distant,
-    medians, order, peak_mib, receiving,
+    Counter, RECEIVERS, medians, order, peak_mib, receiving,
     sink::Sink,
     support::{
+        distance::Distant,
         hub::{self, Load},
         json, manifests, merged,
         process::Daemon,

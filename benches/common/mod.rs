@@ -2,7 +2,6 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
-pub mod distance;
 pub mod sink;
 #[path = "../../tests/e2e/support/mod.rs"]
 pub mod support;

@@ -2,7 +2,7 @@
 //! `kube-lease-manager` does neither, and its leader works on when it cannot renew.
 //!
 //! A request that a leader has already sent can still land after its term. So the controllers' replacements name the
-//! version that they replace, and their deletions the uid. Merge patches name neither.
+//! version or the generation that they replace, and their deletions the uid. Merge patches name none.
 
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 

@@ -20,7 +20,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [penstock.dev]
     resources: [activations]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [penstock.dev]
     resources: [packagerollouts]
     verbs: [list, watch, create, update, delete]

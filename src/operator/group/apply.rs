@@ -60,7 +60,7 @@ pub async fn apply(
 
     // If one of these fails the pass ends.
     for (_, activation) in drafts.iter().zip(&updated).filter(|(draft, new)| *draft.seen.activation != **new) {
-        if !refusals.note(activations.replace(activation).await)? {
+        if !refusals.note(activations.replace_spec(activation).await)? {
             return Ok(refusals);
         }
     }

@@ -14,7 +14,7 @@ use tracing::debug;
 use super::{cache::Cache, key::Key};
 use crate::{
     adapters::{kubernetes, kubernetes::Error},
-    api::{PartitionedService, ServiceStatus, WrittenService, names},
+    api::{Activation, PartitionedService, ServiceStatus, WrittenService, names},
 };
 
 pub trait Kind:
@@ -113,6 +113,27 @@ impl<K: Kind> Writer<'_, K> {
             Some(live) => self.delete(&live, None).await,
             None => Ok(()),
         }
+    }
+}
+
+impl Writer<'_, Activation> {
+    /// Writes the spec and the owners. Fails if the spec has changed since it was read, but not if only the status has:
+    /// a worker whose calls fail may report more often than a slow API server can show it.
+    pub async fn replace_spec(&self, activation: &Activation) -> Result<Arc<Activation>, Error> {
+        let conflict = match self.replace(activation).await {
+            Err(error) if error.is_conflict() => error,
+            result => return result,
+        };
+        let steps = json!([
+            {"op": "test", "path": "/metadata/uid", "value": activation.metadata.uid},
+            {"op": "test", "path": "/metadata/generation", "value": activation.metadata.generation},
+            {"op": "add", "path": "/metadata/ownerReferences", "value": activation.owner_references()},
+            {"op": "replace", "path": "/spec", "value": activation.spec},
+        ]);
+        let patch = Patch::<()>::Json(serde_json::from_value(steps).expect("the steps are a JSON patch"));
+        let (api, name, params) = (self.api(activation), activation.name_any(), PatchParams::default());
+        // The API server answers a failed test as it does a spec that it refuses, which is why this comes second.
+        self.write("update", activation, api.patch(&name, &params, &patch)).await.or(Err(conflict))
     }
 }
 

@@ -1,11 +1,13 @@
 //! The operator itself: at rest, away, doubled and upgraded; and what workers may do.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 
 use crate::support::{
     cluster::{
-        Release, Site, helm, kubeconfig, kubectl, lease, lease_renewals, machine, name, operator, scale_operator,
-        signal, writes,
+        Release, Site, helm, kubeconfig, kubeconfig_at_a_distance, kubectl, lease, lease_renewals, machine, name,
+        operator, scale_operator, signal, writes,
     },
     hub, json,
     manifests::{azure, object, secret},
@@ -13,6 +15,8 @@ use crate::support::{
     proxy::Proxy,
     text, until, until_eq,
 };
+
+const OUTSIDE_OPERATOR: [&str; 4] = ["operator", "-n", "penstock", "--worker-pull-policy=IfNotPresent"];
 
 #[test]
 fn alone_a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
@@ -64,9 +68,9 @@ fn alone_logs_go_on_after_the_api_server_has_restarted() {
     machine("stop-api");
     logs.says("has broken off");
     machine("start-api");
-    site.downstream.ledger().outage = Some((400, "refused after the restart"));
+    site.downstream.ledger().outage = Some((400, "refused"));
     site.hub.send_orders(0..1);
-    logs.says("refused after the restart");
+    logs.says("dead-lettered an event");
 }
 
 #[test]
@@ -90,14 +94,39 @@ fn alone_workers_work_pause_and_recover_with_the_operator_away() {
     site.downstream.gets_once(0..200);
 
     // One from outside the cluster does as well. Of several that start together, only one leads.
-    let line = ["operator", "-n", "penstock", "--worker-pull-policy=IfNotPresent"];
-    let mut outside = [(); 4].map(|()| Daemon::start(penstock().args(line).env("KUBECONFIG", kubeconfig())));
+    let mut outside =
+        [(); 4].map(|()| Daemon::start(penstock().args(OUTSIDE_OPERATOR).env("KUBECONFIG", kubeconfig())));
     site.kubectl("scale psvc/orders --replicas=2");
     until_eq("the shares", [1, 1], || site.shares());
     outside.iter().for_each(|candidate| drop(candidate.says("waiting to lead")));
     lease_renewals(1);
     assert_eq!(outside.iter().filter(|candidate| candidate.log().contains("leading")).count(), 1);
     outside.iter_mut().for_each(Daemon::stop);
+    scale_operator(2);
+}
+
+#[test]
+fn alone_a_distant_operator_stops_a_worker_whose_status_never_stands_still() {
+    let site = Site::alone(1);
+    site.apply([site.service("orders", json!({}))]);
+    site.is_ready("orders");
+    let host = name(&site.has_pods(1)[0]);
+    scale_operator(0);
+    let (_proxy, config) = kubeconfig_at_a_distance(Duration::from_millis(600));
+    let mut distant = Daemon::start(penstock().args(OUTSIDE_OPERATOR).env("KUBECONFIG", config.path()));
+    distant.says("reconciling");
+
+    site.kubectl(r#"patch psvc/orders --type=merge -p {"spec":{"suspend":true}}"#);
+    let mut reports = 0;
+    let is_retiring = || {
+        reports += 1;
+        let report =
+            json!({"status": {"healthReports": {"busy": {"state": "Warning", "description": reports.to_string()}}}});
+        let line = format!("patch activation/{host} --subresource=status --type=merge -p {report}");
+        site.kubectl(&format!("{line} -o jsonpath={{.spec.retiring}}")) == "true"
+    };
+    until_eq("the order to stop", true, is_retiring);
+    distant.stop();
     scale_operator(2);
 }
 

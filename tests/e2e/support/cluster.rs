@@ -1,12 +1,13 @@
 //! A namespace in the test cluster, with a hub, a container and a downstream on this machine.
 
-use std::{any::Any, collections::BTreeMap, process::Command, time::Duration};
+use std::{any::Any, collections::BTreeMap, net::SocketAddr, process::Command, time::Duration};
 
 use nix::{sys::signal::Signal, unistd::Pid};
 use parking_lot::RwLock;
 
 use super::{
     Value,
+    distance::Distant,
     downstream::Downstream,
     http,
     hub::{Hub, Load},
@@ -35,6 +36,18 @@ pub fn host() -> String {
 
 pub fn kubeconfig() -> String {
     format!("{}/kubeconfig", setting("CLUSTER_STATE_DIR"))
+}
+
+/// It works for as long as the proxy is kept.
+pub fn kubeconfig_at_a_distance(round_trip: Duration) -> (Distant, tempfile::NamedTempFile) {
+    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(kubeconfig()).unwrap()).unwrap();
+    let cluster = &mut config["clusters"][0]["cluster"];
+    let server: SocketAddr = text(&cluster["server"]).strip_prefix("https://").unwrap().parse().unwrap();
+    let (proxy, file) = (Distant::new(server, round_trip, false), tempfile::NamedTempFile::new().unwrap());
+    cluster["server"] = json!(format!("https://{}", proxy.address));
+    cluster["tls-server-name"] = json!(server.ip());
+    std::fs::write(&file, config.to_string()).unwrap();
+    (proxy, file)
 }
 
 pub fn kubectl(namespace: &str, args: &[&str], input: &str) -> Result<String, String> {

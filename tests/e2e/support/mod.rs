@@ -3,6 +3,7 @@
 pub mod app;
 pub mod cluster;
 pub mod copies;
+pub mod distance;
 pub mod downstream;
 pub mod entra;
 pub mod extension;

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::support::{RUNTIME, setting};
+use super::{RUNTIME, local::LOOPBACK, setting};
 
 /// How many reads, of up to 256 KiB each, may be on their way. They stand for a TCP window that is no bottleneck.
 const WINDOW: usize = 256;
@@ -26,7 +26,7 @@ pub struct Distant {
 impl Distant {
     /// What the server says is held back for the whole round trip.
     pub fn new(server: SocketAddr, round_trip: Duration, tls: bool) -> Self {
-        let listener = RUNTIME.block_on(TcpListener::bind((server.ip(), 0))).unwrap();
+        let listener = RUNTIME.block_on(TcpListener::bind((LOOPBACK, 0))).unwrap();
         let (address, tls) = (listener.local_addr().unwrap(), tls.then(acceptor));
         let accept = async move {
             while let Ok((client, _)) = listener.accept().await {
