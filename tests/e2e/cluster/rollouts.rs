@@ -134,7 +134,7 @@ fn an_idle_service_rolls_out_on_trial_and_goes_back_when_events_come() {
 fn a_good_release_rolls_out(site: &Site) {
     let new = release(site, "second");
     // Each event that is given back costs two handovers.
-    for awaited in [25, 50, 75] {
+    for awaited in (5..100).step_by(5) {
         let successes = || rollout(site)["trial"]["records"]["orders"]["successes"].as_u64();
         until("the trial's successes", successes, |count| count.is_none_or(|count| count >= awaited));
     }
