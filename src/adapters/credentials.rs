@@ -26,6 +26,8 @@ pub struct Credentials {
     folder: Option<PathBuf>,
     assertion: Option<Assertion>,
     identities: Mutex<BTreeMap<WorkloadIdentity, Arc<Identity>>>,
+    /// By name. The SDK sets up TLS anew for each that is made, which costs more than a request.
+    containers: Mutex<BTreeMap<String, (StorageAccess, Container)>>,
     pub(super) pool: Option<Arc<Pool>>,
 }
 
@@ -83,10 +85,20 @@ impl Credentials {
     pub async fn container(&self, account: &StorageAccount, name: &str) -> Result<Container, Problem> {
         let Some(reference) = &account.connection_secret_ref else {
             let (url, identity) = self.identity(&account.account_url, &account.workload_identity)?;
-            return Container::new(&StorageAccess::as_identity(url, identity)?, name);
+            return self.kept_container(StorageAccess::as_identity(url, identity)?, name);
         };
         let access = StorageAccess::parse(&self.value(reference).await?);
-        access.and_then(|access| Container::new(&access, name)).map_err(|error| within(error, reference))
+        access.and_then(|access| self.kept_container(access, name)).map_err(|error| within(error, reference))
+    }
+
+    fn kept_container(&self, access: StorageAccess, name: &str) -> Result<Container, Problem> {
+        let mut all = self.containers.lock();
+        if let Some((_, kept)) = all.get(name).filter(|(known, _)| *known == access) {
+            return Ok(kept.clone());
+        }
+        let new = Container::new(&access, name)?;
+        all.insert(name.to_owned(), (access, new.clone()));
+        Ok(new)
     }
 
     fn identity<'a>(
@@ -134,10 +146,10 @@ async fn request_token(api: Api<ServiceAccount>, account: String) -> Result<Stri
     match kubernetes::call(what, api.create_token_request(&account, &params, &request)).await {
         Ok(answer) => Ok(serde_json::json!(answer.status)["token"].as_str().unwrap_or_default().to_owned()),
         Err(error) => Err(Reason::IdentityFailed.because(match error {
-            kubernetes::Error::Refused { code: 403, .. } => {
+            _ if error.is_forbidden() => {
                 format!("{error}; for the operator, set the chart's workloadIdentity.enabled")
             }
-            kubernetes::Error::Refused { code: 404, .. } => {
+            _ if error.is_not_found() => {
                 format!("{error}; it is made once the service and its package exist, unless the package names its own")
             }
             _ => format!("{error}; it is tried again"),

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::Resource;
 use parking_lot::Mutex;
 pub use plan::Lags;
-use plan::Watch;
+use plan::{Rest, Watch};
 use read::Situation;
 use tokio::sync::Semaphore;
 
@@ -54,9 +54,10 @@ pub async fn reconcile(context: &Context<'_>, key: Key) -> Outcome {
         .lock()
         .get(&key)
         .filter(|watch| watch.is_of(&service))
-        .and_then(|watch| watch.next_poll(&service, &situation));
-    if due.is_some_and(|due| due > Instant::now()) {
-        return Ok(due);
+        .and_then(|watch| watch.next_poll(&service, &situation, context.queues.group.delay()));
+    if let Some(due) = due.filter(|due| *due > Instant::now()) {
+        // The operator may have caught up before then.
+        return Ok(Some(due.min(Instant::now() + poll_interval(&service))));
     }
     let namespace = service.known_inputs().first().and_then(|input| input.source.split('/').next()).unwrap_or_default();
     let turns = context
@@ -86,13 +87,19 @@ async fn poll(context: &Context<'_>, key: Key) -> Outcome {
         context.queues.survey.wake(key.clone());
     }
     let Some(survey) = surveyed() else { return Ok(None) };
+    let credentials = context.credentials.of(service);
     let measured = match survey.findings.into_iter().find_map(Result::err) {
         Some(problem) => Err(problem),
-        None => read::measure(&*context.credentials.of(service), service, checkpoints).await,
+        None => read::measure(&*credentials, service, checkpoints).await,
     };
-    let dead_letters = match measured {
-        Ok(_) => read::count_dead_letters(&*context.credentials.of(service), service, checkpoints).await,
-        Err(_) => None,
+    let rests = |standings: &[Standing]| {
+        let all = context.lags.lock();
+        let rest = all.get(&key).filter(|watch| watch.is_of(service)).and_then(|watch| watch.rest.as_ref());
+        rest.is_some_and(|rest| rest.lasts(standings, Instant::now()))
+    };
+    let dead_letters = match &measured {
+        Ok(standings) if !rests(standings) => read::count_dead_letters(&*credentials, service, checkpoints).await,
+        _ => None,
     };
     if let Some(news) = apply(context, service, measured, dead_letters, situation) {
         context.events.tell(service.object_ref(&()), &news).await;
@@ -111,7 +118,9 @@ fn apply(
     let (key, now, mut all) = (Key::of(&service.metadata), Timestamp::now(), context.lags.lock());
     let mut watch = all.remove(&key).filter(|watch| watch.is_of(service)).unwrap_or_else(|| Watch::new(service, now));
     let earlier = (watch.tracker.gauge.status.clone(), watch.dead_letters);
-    watch.dead_letters = dead_letters.unwrap_or(watch.dead_letters);
+    if let (Ok(standings), Some(count)) = (&measured, dead_letters) {
+        (watch.dead_letters, watch.rest) = (count, Rest::found(standings, count, Instant::now()));
+    }
     let scaled = watch.tracker.record(service, measured, read::circumstances(context.caches, &key, service), now);
     if scaled.is_some() || earlier.0 != watch.tracker.gauge.status || earlier.1 != watch.dead_letters {
         context.queues.wake_group_of(&key, context.caches);

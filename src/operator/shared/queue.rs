@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
@@ -67,6 +67,11 @@ impl<K: Ord + Clone + Display> Queue<K> {
         }
     }
 
+    /// How long the next key has waited for its turn.
+    pub fn delay(&self) -> Duration {
+        self.schedule.lock().order.first().map_or(Duration::ZERO, |(due, _)| due.elapsed())
+    }
+
     /// A key that is due, or else when there will be one. It is busy until it is given back.
     fn take(&self) -> Result<K, Option<Instant>> {
         let Schedule { due, order, busy } = &mut *self.schedule.lock();
@@ -124,8 +129,6 @@ impl<K: Ord + Clone + Display> Queue<K> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
@@ -142,5 +145,15 @@ mod tests {
         assert_eq!(queue.take(), Ok("a"));
         queue.give_back(&"a");
         assert_eq!(queue.take(), Err(Some(later)));
+    }
+
+    #[test]
+    fn only_a_key_that_is_due_and_not_taken_is_delayed() {
+        let (queue, minute) = (Queue::default(), Duration::from_secs(60));
+        queue.wake_at("later", Instant::now() + 60 * minute);
+        queue.wake_at("late", Instant::now() - minute);
+        assert!(queue.delay() >= minute);
+        assert_eq!(queue.take(), Ok("late"));
+        assert_eq!(queue.delay(), Duration::ZERO);
     }
 }

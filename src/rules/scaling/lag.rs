@@ -18,7 +18,7 @@ use crate::{
 const LISTED: usize = 1024;
 
 /// One hub partition at one moment.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Standing {
     pub place: HubPartition,
     pub checkpoint: Option<Position>,

@@ -9,6 +9,6 @@ mod tests;
 mod tracker;
 
 pub use lag::{Gauge, Standing};
-pub use polling::{poll_interval, standstill};
+pub use polling::{giving_way, poll_interval, standstill};
 use scaler::{Load, Scaler, wish};
 pub use tracker::{Circumstances, Tracker, first_instances};
