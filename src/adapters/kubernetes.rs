@@ -23,6 +23,10 @@ impl Error {
         matches!(self, Self::Refused { code: 403, .. })
     }
 
+    pub fn is_invalid(&self) -> bool {
+        matches!(self, Self::Refused { code: 422, .. })
+    }
+
     pub fn is_already_there(&self) -> bool {
         matches!(self, Self::Refused { reason, .. } if reason == "AlreadyExists")
     }

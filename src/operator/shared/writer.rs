@@ -133,7 +133,8 @@ impl Writer<'_, Activation> {
         let patch = Patch::<()>::Json(serde_json::from_value(steps).expect("the steps are a JSON patch"));
         let (api, name, params) = (self.api(activation), activation.name_any(), PatchParams::default());
         // The API server answers a failed test as it does a spec that it refuses, which is why this comes second.
-        self.write("update", activation, api.patch(&name, &params, &patch)).await.or(Err(conflict))
+        let patched = self.write("update", activation, api.patch(&name, &params, &patch)).await;
+        patched.map_err(|error| if error.is_invalid() { conflict } else { error })
     }
 }
 
