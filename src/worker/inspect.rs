@@ -48,17 +48,13 @@ async fn measure(
 ) -> Result<Vec<Standing>, Problem> {
     let (store, source) = (connector.store(checkpoints).await?, input.source());
     let info = input.info().await?;
-    let (mut listed, mut standings) = (checkpoint::list_current(&*store, source, &info.partitions).await?, Vec::new());
-    let unread = info.partitions.iter().any(|id| listed.get(id).is_none_or(Option::is_none));
+    let (all, mut standings) = (checkpoint::find_all(&*store, source, &info.partitions).await?, Vec::new());
+    let unread = all.iter().any(|found| !matches!(found, Ok(Some(_))));
     let original = if unread && spec.start_at.skips_history() { origin::read(&*store, source).await? } else { None };
-    for id in info.partitions {
-        let found = match listed.remove(&id) {
-            Some(None) => checkpoint::find(&*store, source, &id).await,
-            listed => Ok(listed.flatten()),
-        };
+    for (id, found) in info.partitions.into_iter().zip(all) {
         let (found, mut problem) = match found {
-            Err(problem) if problem.reason == Reason::CheckpointUnreadable => (None, Some(problem)),
-            found => (found?, None),
+            Ok(found) => (found, None),
+            Err(unreadable) => (None, Some(unreadable)),
         };
         let created = hub::created_since(info.created, found.as_ref().and_then(|found| found.marks.hub_seen));
         let window_end = found.as_ref().and_then(|found| found.window_end);

@@ -64,7 +64,7 @@ pub fn sort(nodes: &[Arc<core::Node>], template: &PodTemplate, timers: &mut Time
     let eligible = nodes.iter().filter(|node| suits(node, template) && !lost.contains(&node.name_any()));
     Nodes {
         eligible: eligible
-            .map(|node| placement::Node { name: node.name_any(), open: admits(node, template) && !is_cordoned(node) })
+            .map(|node| placement::Node { name: node.name_any(), open: is_open(node, template) })
             .collect(),
         cordoned: nodes.iter().filter(|node| is_cordoned(node)).map(|node| node.name_any()).collect(),
         lost,
@@ -88,11 +88,7 @@ pub fn is_open(node: &core::Node, template: &PodTemplate) -> bool {
 }
 
 fn could_take_pods(node: &core::Node, template: &PodTemplate) -> bool {
-    suits(node, template) && admits(node, template)
-}
-
-fn admits(node: &core::Node, template: &PodTemplate) -> bool {
-    is_ready(node) && !is_barred(node, template, "NoSchedule")
+    suits(node, template) && is_ready(node) && !is_barred(node, template, "NoSchedule")
 }
 
 /// Whether a pod may stay there.

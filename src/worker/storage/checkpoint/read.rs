@@ -52,23 +52,34 @@ pub async fn get(store: &dyn Store, path: &str, partition: &str) -> Result<Optio
     Ok(read(store, &name(path, partition)).await?.map(|stored| stored.checkpoint))
 }
 
-/// As [`list`], with what other clients have since written to the copies. A hub partition that is left out has no blob
-/// under any spelling. For one with `None`, ask [`find`].
-pub async fn list_current(
+/// What [`find`] gives for each hub partition, in far fewer requests, though perhaps without the notes. An inner
+/// error is a checkpoint that cannot be read.
+pub async fn find_all(
     store: &dyn Store,
     source: &Source,
     partitions: &[String],
-) -> Result<BTreeMap<String, Option<Checkpoint>>, Problem> {
-    let mut all = list_blobs(store, &source.path()).await?;
-    let has_copies = all.values().flatten().any(|checkpoint| checkpoint.marks.is_copied);
-    if has_copies || partitions.iter().any(|id| !all.contains_key(id)) {
+) -> Result<Vec<Result<Option<Checkpoint>, Problem>>, Problem> {
+    let mut listed = list_blobs(store, &source.path()).await?;
+    let has_copies = listed.values().flatten().any(|checkpoint| checkpoint.marks.is_copied);
+    if has_copies || partitions.iter().any(|id| !listed.contains_key(id)) {
         for path in source.other_spellings() {
             for (partition, copy) in list_blobs(store, &path).await? {
-                if let (Some(own), Some(copy)) = (all.entry(partition).or_default(), copy) {
+                if let (Some(own), Some(copy)) = (listed.entry(partition).or_default(), copy) {
                     own.catch_up_with(&copy);
                 }
             }
         }
+    }
+    let mut all = Vec::new();
+    for id in partitions {
+        all.push(match listed.remove(id) {
+            // It has a blob, but the listing does not tell enough.
+            Some(None) => match find(store, source, id).await {
+                Err(problem) if problem.reason != Reason::CheckpointUnreadable => return Err(problem),
+                found => found,
+            },
+            known => Ok(known.flatten()),
+        });
     }
     Ok(all)
 }

@@ -1,6 +1,6 @@
 mod state;
 
-use super::{CheckpointWriter, find, list_current, read::read};
+use super::{CheckpointWriter, find, find_all, read::read};
 use crate::{
     api::Reason,
     rules::{
@@ -53,9 +53,9 @@ impl Rig {
         read(&self.store, name).await.unwrap().unwrap().checkpoint
     }
 
-    async fn listed(&self) -> Option<Option<Position>> {
-        let mut all = list_current(&self.store, &source(), &["0".to_owned()]).await.unwrap();
-        all.remove("0").map(|found| found.map(|checkpoint| checkpoint.position.unwrap()))
+    async fn listed(&self) -> Result<Option<Position>, Reason> {
+        let found = find_all(&self.store, &source(), &["0".to_owned()]).await.unwrap().remove(0);
+        Ok(found.map_err(|problem| problem.reason)?.map(|checkpoint| checkpoint.position.unwrap()))
     }
 
     /// As Go's client does.
@@ -111,17 +111,17 @@ async fn a_consumer_that_has_moved_back_is_taken_over_where_it_got_to() {
     rig.claim(&mut writer("a/b", 1)).await.unwrap();
     rig.set_by_another(20).await;
     assert_eq!(find(&rig.store, &source(), "0").await.unwrap().unwrap().position, Some(after(20)));
-    assert_eq!(rig.listed().await, Some(Some(after(20))));
+    assert_eq!(rig.listed().await, Ok(Some(after(20))));
     assert_eq!(rig.claim(&mut writer("a/b", 2)).await, Ok(after(20)));
 }
 
 #[tokio::test]
-async fn a_listing_leaves_out_only_a_hub_partition_that_has_no_blob() {
-    assert_eq!(Rig::new().listed().await, None);
-    assert_eq!(Rig::with(NAME, theirs(7), "").await.listed().await, Some(Some(after(7))));
-    assert_eq!(Rig::with(GOS, theirs(7), "").await.listed().await, Some(None));
+async fn a_listing_finds_other_spellings_and_names_a_damaged_checkpoint() {
+    assert_eq!(Rig::new().listed().await, Ok(None));
+    assert_eq!(Rig::with(NAME, theirs(7), "").await.listed().await, Ok(Some(after(7))));
+    assert_eq!(Rig::with(GOS, theirs(7), "").await.listed().await, Ok(Some(after(7))));
     let damaged = serde_json::json!({"offset": "1", "sequencenumber": "seven"});
-    assert_eq!(Rig::with(NAME, damaged, "").await.listed().await, Some(None));
+    assert_eq!(Rig::with(NAME, damaged, "").await.listed().await, Err(Reason::CheckpointUnreadable));
 }
 
 #[tokio::test]
