@@ -101,7 +101,7 @@ fn lags(context: &Context, registry: &mut Registry) {
     let seconds = gauges(registry, "lag_seconds", "About how long the oldest of them had waited when measured");
     let headroom = gauges(registry, "retention_headroom_events", "Events that can expire before an unread one does");
     let measured = gauges(registry, "lag_measured_timestamp_seconds", "When the service's lag was last measured");
-    let interval = gauges(registry, "lag_poll_interval_seconds", "The time between two measurements");
+    let interval = gauges(registry, "lag_poll_interval_seconds", "The usual time between two measurements");
     let expiry = gauges(registry, "retention_expiry_timestamp_seconds", "About when an unread event expires");
     for (Key { namespace, name }, watch) in &*context.lags.lock() {
         let series = labels([("namespace", namespace), ("service", name)]);

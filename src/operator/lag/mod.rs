@@ -49,12 +49,10 @@ pub async fn reconcile(context: &Context<'_>, key: Key) -> Outcome {
         return Ok(None);
     };
     let situation = read::situation(context.caches, &key, &service);
-    let due = context
-        .lags
-        .lock()
-        .get(&key)
-        .filter(|watch| watch.is_of(&service))
-        .and_then(|watch| watch.next_poll(&service, &situation, context.queues.group.delay()));
+    let due = context.lags.lock().get_mut(&key).filter(|watch| watch.is_of(&service)).and_then(|watch| {
+        watch.end_rest_on_a_command(&situation);
+        watch.next_poll(&service, &situation, context.queues.group.delay())
+    });
     if let Some(due) = due.filter(|due| *due > Instant::now()) {
         // The operator may have caught up before then.
         return Ok(Some(due.min(Instant::now() + poll_interval(&service))));

@@ -51,6 +51,13 @@ impl Watch {
         }
     }
 
+    /// After a rewind, a service may come back to where it stood with new dead letters.
+    pub fn end_rest_on_a_command(&mut self, (_, _, commands): &Situation) {
+        if self.polled.as_ref().is_some_and(|(_, (_, _, then))| then != commands) {
+            self.rest = None;
+        }
+    }
+
     /// `behind` is how long groups wait for their pass.
     pub fn next_poll(&self, service: &PartitionedService, situation: &Situation, behind: Duration) -> Option<Instant> {
         let (time, then) = self.polled.as_ref()?;
@@ -137,5 +144,16 @@ mod tests {
         assert!(rest.lasts(&standings(7, 0), now + Duration::from_secs(59)));
         assert!(!rest.lasts(&standings(7, 0), now + Duration::from_secs(60)));
         assert!(!rest.lasts(&standings(8, 0), now));
+    }
+
+    #[test]
+    fn a_command_ends_a_rest() {
+        let service = serde_json::from_value(json!({"metadata": {}, "spec": {"packageName": "shop"}})).unwrap();
+        let (now, mut watch) = (Instant::now(), Watch::new(&service, Timestamp::UNIX_EPOCH));
+        (watch.rest, watch.polled) = (Rest::found(&standings(7, 0), 0, now), Some((now, (None, None, 0))));
+        watch.end_rest_on_a_command(&(None, Some("Starting".to_owned()), 0));
+        assert!(watch.rest.is_some());
+        watch.end_rest_on_a_command(&(None, None, 1));
+        assert!(watch.rest.is_none());
     }
 }
