@@ -2,7 +2,7 @@
 
 use crate::support::{
     cluster::{Site, kubectl, name},
-    hub::order,
+    hub::{order, poison},
     json,
     manifests::{self, object},
     merged,
@@ -23,7 +23,7 @@ fn do_as_it_says(site: &Site, message: &str) {
 #[test]
 fn a_run_too_long_to_see_past_is_passed_by_the_command_that_the_service_names() {
     let site = Site::new(1);
-    let event = |n| if n < 1100 { merged(order(n), &json!({"answer": 500})) } else { order(n) };
+    let event = |n| if n < 1100 { poison(n, 500) } else { order(n) };
     site.hub.send_to(0, (0..1150).map(event));
     let circuit = json!({"failureThreshold": 1000, "window": "5m", "recovery": {"after": "2s", "maxAfter": "2s"}});
     let delivery = json!({"retry": {"maxAttempts": 1, "backoff": "1ms"}});

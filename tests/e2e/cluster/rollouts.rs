@@ -6,7 +6,7 @@ use crate::support::{
     Value,
     cluster::{Site, lease, name, operator, signal},
     downstream::Reply,
-    hub::{Load, order},
+    hub::{Load, order, poison},
     items, json, manifests, merged,
     process::Daemon,
     releases::{FLAWS, package, release, reply, revision},
@@ -148,7 +148,7 @@ fn a_good_release_rolls_out_through_steady_poison() {
     let site = Site::new(4);
     site.apply([manifests::object("Circuit", "orders", json!({"failureThreshold": 1000}))]);
     start(&site, "first", json!({"instanceCount": 2}));
-    let load = site.light_load(|n| if n % 20 == 7 { merged(order(n), &json!({"answer": 400})) } else { order(n) });
+    let load = site.light_load(|n| if n % 20 == 7 { poison(n, 400) } else { order(n) });
     is_proved(&site);
     a_good_release_rolls_out(&site);
     site.downstream.gets((0..load.stop()).filter(|n| n % 20 != 7));

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     Value, free_port,
-    hub::{self, Hub, order},
+    hub::{self, Hub, order, poison},
     json,
     local::{LOOPBACK, Rig},
     manifests::{self, azure, input, object},
@@ -165,7 +165,7 @@ fn a_handler_gets_its_events_once_it_listens_and_opens() {
 #[test]
 fn a_run_too_long_to_see_past_names_one_command_that_passes_it() {
     let (hub, mut rig) = one_partition();
-    hub.send_to(0, (0..1300).map(|n| if n < 1250 { merged(order(n), &json!({"answer": 500})) } else { order(n) }));
+    hub.send_to(0, (0..1300).map(|n| if n < 1250 { poison(n, 500) } else { order(n) }));
     rig.others.push(object("Circuit", "billing", json!({"recovery": {"after": "1s", "maxAfter": "1s"}})));
     let settings = json!({"delivery": {"retry": {"maxAttempts": 1, "backoff": "10ms"}}});
     let mut run = rig.run(settings.clone());
@@ -185,7 +185,7 @@ fn a_run_too_long_to_see_past_names_one_command_that_passes_it() {
 #[test]
 fn suspects_in_a_checkpoint_of_the_first_release_are_taken_up() {
     let (hub, rig) = one_partition();
-    hub.send_to(0, (0..10).map(|n| if n == 1 { merged(order(n), &json!({"answer": 500})) } else { order(n) }));
+    hub.send_to(0, (0..10).map(|n| if n == 1 { poison(n, 500) } else { order(n) }));
     let claim = json!({"penstockversion": "1", "penstockowner": "penstock-run/billing", "penstockepoch": "1"});
     let notes =
         r#"{"failed": [[1, 3]], "attempts": {"1": 6}, "calls": 6, "error": {"status": 500, "message": "down"}}"#;

@@ -8,7 +8,7 @@ use std::{
 use crate::support::{
     Value,
     downstream::Reply,
-    hub::{Hub, order},
+    hub::{Hub, order, poison},
     items, json,
     local::{LOOPBACK, Rig},
     manifests::{input, object},
@@ -174,7 +174,7 @@ fn a_probe_that_gets_nowhere_fails_at_its_deadline_and_says_why() {
 #[test]
 fn steady_rejections_leave_the_circuit_closed_given_a_failure_ratio() {
     let hub = Hub::start(LOOPBACK, &["--hub", "orders:4"]);
-    let event = |n: usize| if n % 33 == 32 { merged(order(n), &json!({"answer": 400})) } else { order(n) };
+    let event = |n: usize| if n % 33 == 32 { poison(n, 400) } else { order(n) };
     (0..4).for_each(|partition| hub.send_to(partition, (0..2500).map(event)));
     for (ratio, opens) in [(json!("20%"), false), (json!(0), true)] {
         let mut rig = Rig::new(&hub.connection());

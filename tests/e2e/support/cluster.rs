@@ -40,14 +40,23 @@ pub fn kubeconfig() -> String {
 
 /// It works for as long as the proxy is kept.
 pub fn kubeconfig_at_a_distance(round_trip: Duration) -> (Distant, tempfile::NamedTempFile) {
-    let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(kubeconfig()).unwrap()).unwrap();
+    let mut config = read_kubeconfig();
     let cluster = &mut config["clusters"][0]["cluster"];
     let server: SocketAddr = text(&cluster["server"]).strip_prefix("https://").unwrap().parse().unwrap();
-    let (proxy, file) = (Distant::new(server, round_trip, false), tempfile::NamedTempFile::new().unwrap());
+    let proxy = Distant::new(server, round_trip, false);
     cluster["server"] = json!(format!("https://{}", proxy.address));
     cluster["tls-server-name"] = json!(server.ip());
+    (proxy, saved(&config))
+}
+
+fn read_kubeconfig() -> Value {
+    serde_saphyr::from_str(&std::fs::read_to_string(kubeconfig()).unwrap()).unwrap()
+}
+
+fn saved(config: &Value) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, config.to_string()).unwrap();
-    (proxy, file)
+    file
 }
 
 pub fn kubectl(namespace: &str, args: &[&str], input: &str) -> Result<String, String> {
@@ -190,11 +199,9 @@ impl Site {
     }
 
     pub fn kubeconfig_with(&self, token: &str) -> tempfile::NamedTempFile {
-        let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(kubeconfig()).unwrap()).unwrap();
+        let mut config = read_kubeconfig();
         config["users"][0]["user"] = json!({"token": token});
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, config.to_string()).unwrap();
-        file
+        saved(&config)
     }
 
     pub fn command(&self, line: &str) -> Command {

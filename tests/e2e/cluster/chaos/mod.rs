@@ -20,8 +20,8 @@ use recovery::Recovery;
 
 use crate::support::{
     cluster::Site,
-    hub::{Load, order},
-    json, merged, text,
+    hub::{Load, order, poison},
+    json, text,
 };
 
 const PARTITIONS: usize = 8;
@@ -30,8 +30,8 @@ const HUBS: [&str; 4] = ["--hub", "orders:8", "--hub", "next:4"];
 /// One event in 2,500 is poison, of either kind in turn.
 fn event(n: usize) -> serde_json::Value {
     match n % 5000 {
-        1000 => merged(order(n), &json!({"answer": 400})),
-        3500 => merged(order(n), &json!({"answer": 500})),
+        1000 => poison(n, 400),
+        3500 => poison(n, 500),
         _ => order(n),
     }
 }
