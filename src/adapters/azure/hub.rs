@@ -7,7 +7,6 @@ use std::{
 
 use async_trait::async_trait;
 use azure_core::credentials::AccessToken;
-use azure_core_amqp::AmqpTransport;
 use azure_messaging_eventhubs::{ConsumerClient, EventHubsError, RetryOptions, error::ErrorKind};
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -23,8 +22,7 @@ use super::{
     token::Token,
 };
 use crate::{
-    adapters::amqp::wire,
-    api::{EventHub, Problem, Reason, Receiver, Transport},
+    api::{EventHub, Problem, Reason, Receiver},
     rules::{
         event::{Event, Position},
         input::hub::{HubInfo, HubPosition, PartitionInfo},
@@ -51,18 +49,12 @@ pub(super) fn no_retries() -> RetryOptions {
     RetryOptions { max_retries: 0, ..RetryOptions::default() }
 }
 
-pub(super) fn transport(access: &HubAccess) -> AmqpTransport {
-    match access.transport {
-        Transport::Amqp => AmqpTransport::Tcp,
-        Transport::AmqpWebSockets => AmqpTransport::WebSocket,
-    }
-}
-
 /// One connection of Microsoft's client. A direct link has another. After any error, close it and make a new one.
 pub struct Hub {
     client: ConsumerClient,
-    /// There is none if the client is only for questions.
-    relay: Option<Relay>,
+    relay: Relay,
+    /// With `Direct` the client is only for questions.
+    receiver: Receiver,
     /// For a direct link. Its address lacks the partition.
     destination: Destination,
     token: Token,
@@ -87,24 +79,12 @@ impl Hub {
             hostname: host.clone(),
             address: format!("amqps://{host}/{hub}/ConsumerGroups/{consumer_group}/Partitions/"),
         };
-        // An identity that cannot sign in is named as that, whatever the network is like.
-        if let HubCredential::Identity(identity) = &access.credential {
-            identity.token(identity::HUBS).await?;
-        }
-        let mut builder = ConsumerClient::builder()
+        let relay = Relay::connect(access, &target, Some(link_name.clone())).await?;
+        let builder = ConsumerClient::builder()
             .with_consumer_group(consumer_group.clone())
-            .with_instance_id(link_name.clone())
-            .with_retry_options(no_retries());
-        let mut relay = None;
-        if spec.receiver.unwrap_or_default() == Receiver::Sdk {
-            let start =
-                async { Relay::start(wire::connect(&destination.route).await?, link_name, target.ended.clone()).await };
-            let started = relay.insert(target.in_time(start).await?.map_err(|error| target.broken(&error))?);
-            builder = builder.with_custom_endpoint(format!("amqp://{}", started.address));
-        } else {
-            builder = access.custom_endpoint.iter().cloned().fold(builder, |it, to| it.with_custom_endpoint(to));
-            builder = builder.with_transport(transport(access));
-        }
+            .with_instance_id(link_name)
+            .with_retry_options(no_retries())
+            .with_custom_endpoint(relay.endpoint());
         let start = Instant::now();
         let (client, token, lifetime) = match &access.credential {
             HubCredential::Shared(shared) => {
@@ -122,6 +102,7 @@ impl Hub {
         Ok(Self {
             client,
             relay,
+            receiver: spec.receiver.unwrap_or_default(),
             destination,
             token,
             questions: OnceLock::new(),
@@ -205,17 +186,18 @@ impl HubClient for Hub {
     }
 
     async fn attach(&self, attach: Attach<'_>) -> Result<Box<dyn Link>, Problem> {
-        Ok(match self.relay.as_ref().filter(|_| !attach.direct) {
-            Some(relay) => Box::new(SdkLink::open(&self.client, relay, &self.target, attach).await?),
-            None => Box::new(self.direct_link(attach).await?),
+        Ok(if self.receiver == Receiver::Sdk && !attach.direct {
+            Box::new(SdkLink::open(&self.client, &self.relay, &self.target, attach).await?)
+        } else {
+            Box::new(self.direct_link(attach).await?)
         })
     }
 
     async fn peek(&self, id: &str, start: HubPosition, epoch: Option<i64>) -> Result<Event, Problem> {
         let account = &Memory::new(Budget::within(None)).open_account();
         let attach = Attach { id, start, epoch, prefetch: 1, account, direct: false };
-        if let Some(relay) = &self.relay {
-            let link = SdkLink::open(&self.client, relay, &self.target, attach.clone()).await?;
+        if self.receiver == Receiver::Sdk {
+            let link = SdkLink::open(&self.client, &self.relay, &self.target, attach.clone()).await?;
             let first = self.first_of(&link).await;
             let _ = tokio::time::timeout(CLOSE_DEADLINE, link.close()).await;
             if !first.as_ref().is_err_and(|problem| problem.reason == Reason::EventUnreadable) {
@@ -226,7 +208,7 @@ impl HubClient for Hub {
     }
 
     async fn close(self: Box<Self>) {
-        // The hub may be gone; dropping the client then ends the connection.
+        // The hub may be gone; dropping the relay then ends the connection.
         let _ = tokio::time::timeout(CLOSE_DEADLINE, self.client.close()).await;
     }
 }

@@ -14,9 +14,10 @@ use super::{
     acceptance::if_accepted,
     causes,
     connection_string::HubCredential,
-    hub::{CLOSE_DEADLINE, LIFETIME, lifetime_with, no_retries, transport},
+    hub::{CLOSE_DEADLINE, LIFETIME, lifetime_with, no_retries},
     identity,
     property::typed,
+    relay::Relay,
     target::Target,
 };
 use crate::{
@@ -34,6 +35,7 @@ pub enum Routing {
 
 pub struct Producer {
     client: ProducerClient,
+    _relay: Relay,
     target: Target,
     /// When its token is near its end.
     pub renewal: Instant,
@@ -43,11 +45,9 @@ impl Producer {
     pub async fn connect(access: &HubAccess, hub: &str) -> Result<Self, Problem> {
         access.check_hub(hub)?;
         let target = Target::for_sending(access, hub);
+        let relay = Relay::connect(access, &target, None).await?;
         // A retry could publish a batch twice.
-        let mut builder = ProducerClient::builder().with_retry_options(no_retries()).with_transport(transport(access));
-        if let Some(endpoint) = &access.custom_endpoint {
-            builder = builder.with_custom_endpoint(endpoint.clone());
-        }
+        let builder = ProducerClient::builder().with_retry_options(no_retries()).with_custom_endpoint(relay.endpoint());
         let (client, lifetime) = match &access.credential {
             HubCredential::Shared(shared) => {
                 let text = shared.for_sdk(&access.host);
@@ -59,7 +59,7 @@ impl Producer {
                 (target.call(builder.open(&access.namespace, hub, Arc::new(identity::Fixed(token)))).await?, lifetime)
             }
         };
-        Ok(Self { client, target, renewal: Instant::now() + lifetime })
+        Ok(Self { client, _relay: relay, target, renewal: Instant::now() + lifetime })
     }
 
     pub async fn partitions(&self) -> Result<Vec<String>, Problem> {

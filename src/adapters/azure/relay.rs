@@ -1,7 +1,10 @@
-//! Stands between Microsoft's client and the hub, because that client takes in whatever comes.
+//! Stands between Microsoft's client and the hub, because that client takes in whatever comes, and cannot hang up.
 //!
 //! Every byte that the hub hears is the client's. In the other direction an event is passed on only when the memory
 //! budget has room for it, and only if the client can decode it without great cost in stack or memory.
+//!
+//! A client that is closed or dropped spins on a whole core until the hub answers its farewell, which a silent hub never
+//! does. Dropping the relay ends its connection, so every client has one.
 
 use std::{
     collections::VecDeque,
@@ -23,14 +26,16 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use super::{HubAccess, connection_string::HubCredential, identity, target::Target};
 use crate::{
     adapters::amqp::{
         frame::{self, Frame},
         frames::Frames,
         section,
         transfer::{Assembly, Transfer},
-        wire::Wire,
+        wire::{self, Wire},
     },
+    api::Problem,
     worker::memory::{Account, Charge},
 };
 
@@ -55,15 +60,29 @@ impl Passage {
 }
 
 pub struct Relay {
-    /// Where the client is to connect.
-    pub address: SocketAddr,
+    address: SocketAddr,
     next: Arc<Mutex<Option<Arc<Passage>>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Relay {
-    /// The client's links for events must be called `link_name`. `ended` is cancelled with the connection's end.
-    pub async fn start(hub: Wire, link_name: String, ended: CancellationToken) -> io::Result<Self> {
+    /// A client that reads events must call its links for them `link_name`. `target` learns of the connection's end.
+    pub async fn connect(access: &HubAccess, target: &Target, link_name: Option<String>) -> Result<Self, Problem> {
+        let route = access.route()?;
+        // An identity that cannot sign in is named as that, whatever the network is like.
+        if let HubCredential::Identity(identity) = &access.credential {
+            identity.token(identity::HUBS).await?;
+        }
+        let start = async { Self::start(wire::connect(&route).await?, link_name, target.ended.clone()).await };
+        target.in_time(start).await?.map_err(|error| target.broken(&error))
+    }
+
+    /// Where the client is to connect.
+    pub fn endpoint(&self) -> String {
+        format!("amqp://{}", self.address)
+    }
+
+    async fn start(hub: Wire, link_name: Option<String>, ended: CancellationToken) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, next) = (listener.local_addr()?, Arc::<Mutex<_>>::default());
         let inward = Inward { link_name, next: next.clone(), link: None, ready: BytesMut::new() };
@@ -95,7 +114,7 @@ async fn carry(listener: &TcpListener, hub: Wire, inward: Inward) -> io::Result<
 }
 
 struct Inward {
-    link_name: String,
+    link_name: Option<String>,
     next: Arc<Mutex<Option<Arc<Passage>>>>,
     link: Option<EventLink>,
     /// To be written to the client. Frames that were read together join it without being copied.
@@ -135,8 +154,9 @@ impl Inward {
     }
 
     fn notice_link(&mut self, frame: &[u8]) {
+        let Some(link_name) = &self.link_name else { return };
         let Ok(Some(frame)) = Frame::parse(&Bytes::copy_from_slice(&frame[4..])) else { return };
-        if frame.code == frame::ATTACH && frame::text(frame.field(0)) == Some(&self.link_name) {
+        if frame.code == frame::ATTACH && frame::text(frame.field(0)) == Some(link_name) {
             let (channel, passage) = (frame.channel, self.next.lock().clone());
             self.link =
                 passage.map(|passage| EventLink { channel, passage, assembly: Assembly::default(), held: Vec::new() });

@@ -25,7 +25,7 @@ pub struct Target {
     remedy: &'static str,
     /// For credentials that are good, and not enough.
     remedy_for_right: &'static str,
-    /// The SDK's connection has ended. Only a relay can tell: the SDK goes on waiting for what it has sent to be settled.
+    /// The SDK's connection has ended. Only the relay can tell: the SDK goes on waiting for what it has sent to be settled.
     pub ended: CancellationToken,
 }
 

@@ -1,5 +1,6 @@
 //! Both receivers against the local hub, with a tap on the wire between.
 
+mod closing;
 mod direct;
 mod pool;
 mod receivers;
