@@ -31,7 +31,7 @@ impl Line {
         Self { address, silent, hung_up }
     }
 
-    async fn is_hung_up_by(self, giving_up: impl Future<Output = ()>) -> bool {
+    async fn ends_after(self, giving_up: impl Future<Output = ()>) -> bool {
         self.silent.cancel();
         giving_up.await;
         tokio::time::timeout(Duration::from_secs(20), self.hung_up).await.map(Result::unwrap).is_ok()
@@ -46,7 +46,7 @@ async fn a_reader_hangs_up_on_a_silent_hub() {
         let client = Box::new(connect(line.address, receiver).await.unwrap());
         client.info().await.unwrap();
         let give_up = async { if closes { client.close().await } else { drop(client) } };
-        assert!(line.is_hung_up_by(give_up).await, "{receiver}, closes: {closes}");
+        assert!(line.ends_after(give_up).await, "{receiver}, closes: {closes}");
     }
 }
 
@@ -58,7 +58,7 @@ async fn a_producer_hangs_up_on_a_silent_hub() {
         let producer = connect_producer(line.address).await.unwrap();
         producer.size_limit().await.unwrap();
         let give_up = async { if closes { producer.close().await } else { drop(producer) } };
-        assert!(line.is_hung_up_by(give_up).await, "closes: {closes}");
+        assert!(line.ends_after(give_up).await, "closes: {closes}");
     }
 }
 
