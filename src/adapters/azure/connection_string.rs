@@ -55,9 +55,9 @@ pub struct HubAccess {
     pub entity_path: Option<String>,
     /// Without a port.
     pub(super) host: String,
-    /// The SDK ignores the port and the emulator switch, so they go in as a custom endpoint.
-    pub(super) custom_endpoint: Option<String>,
-    pub(super) transport: Transport,
+    /// Where connections go, if not to `host` in the usual way: a gateway, a port or an emulator.
+    custom_endpoint: Option<String>,
+    transport: Transport,
     pub(super) credential: HubCredential,
 }
 
