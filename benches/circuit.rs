@@ -16,10 +16,10 @@ use common::{
     runs,
     support::{
         cluster::{Site, kubeconfig},
-        hub::order,
+        hub::{order, poison},
         json,
         manifests::object,
-        median, merged, until, until_eq,
+        median, until, until_eq,
     },
 };
 use parking_lot::Mutex;
@@ -30,14 +30,14 @@ const THRESHOLD: usize = 30;
 fn measure(site: &Site, deletions: &Mutex<Vec<Instant>>) -> [Duration; 3] {
     until_eq("the shares", [2, 2, 2], || site.shares());
     site.is_ready("orders");
-    let poison = |count| (0..count).map(|n| merged(order(n), &json!({"answer": 400})));
+    let rejected = |count| (0..count).map(|n| poison(n, 400));
     site.downstream.ledger().calls.clear();
     deletions.lock().clear();
     // Spread out, so that no worker passes the threshold alone.
-    (0..6).for_each(|partition| site.hub.send_to(partition, poison(THRESHOLD / 6)));
+    (0..6).for_each(|partition| site.hub.send_to(partition, rejected(THRESHOLD / 6)));
     until_eq("the failures", THRESHOLD, || site.downstream.failed_calls());
     (1..6).for_each(|partition| site.hub.send_to(partition, (0..100).map(order)));
-    site.hub.send_to(0, poison(1));
+    site.hub.send_to(0, rejected(1));
 
     until_eq("the pods deleted", 3, || deletions.lock().len());
     let calls = std::mem::take(&mut site.downstream.ledger().calls);

@@ -6,10 +6,9 @@ use crate::support::{
     Value,
     cluster::{Site, helm, kubeconfig, kubectl, lease, name, operator},
     downstream::count,
-    hub::order,
+    hub::{order, poison},
     items, json,
     manifests::input,
-    merged,
     metrics::scrape_until,
     process::{Daemon, attempt},
     text,
@@ -54,7 +53,7 @@ fn a_stall_shows_in_status_metrics_and_health_and_the_dashboard_has_its_metrics(
     );
     watch.says("Circuit:    orders is Closed");
 
-    site.hub.send_to(1, [order(12), merged(order(13), &json!({"answer": 400})), order(14)]);
+    site.hub.send_to(1, [order(12), poison(13, 400), order(14)]);
     assert!(watch.says("orders 1: Blocked: event 1 fails").ends_with("`penstock skip`"));
     site.store.passes(13);
     site.lags("orders", 2);

@@ -9,10 +9,9 @@ use crate::support::{
     cluster::Site,
     copies::Copies,
     downstream::Reply,
-    hub::{self, order},
+    hub::{self, order, poison},
     items, json,
     manifests::{azure, object},
-    merged,
     person::Person,
     process::{Daemon, attempt, penstock},
     text, until, until_eq,
@@ -96,7 +95,7 @@ fn peek_shows_what_the_handler_gets_and_evicts_nobody() {
     let site = Site::new(2);
     let (on_call, viewer) = (Person::with_role(&site, "penstock-on-call"), Person::with_role(&site, "penstock-view"));
     site.apply([site.service("orders", json!({"delivery": {"onFailure": "Block"}}))]);
-    site.hub.send_to(1, [order(0), merged(order(1), &json!({"answer": 400})), order(2)]);
+    site.hub.send_to(1, [order(0), poison(1, 400), order(2)]);
     site.says("orders", "Ready", "Blocked", "event 1 fails");
     let peek = |flags: &str| on_call.runs(&format!("peek orders {flags}"), "").map(|text| json_lines(&text).remove(0));
     let last_call = site.downstream.ledger().calls.iter().rfind(|call| call.status == 400).unwrap().body.clone();

@@ -5,7 +5,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::support::{
     Value,
     downstream::count,
-    hub::{self, Hub, order},
+    hub::{self, Hub, order, poison},
     json,
     local::{LOOPBACK, Rig},
     manifests::input,
@@ -95,7 +95,7 @@ fn a_rejected_event_is_a_dead_letter_and_the_rest_go_on() {
     let hub = AnyHub::get();
     let rig = Rig::new(&hub.connection);
     let _run = hub.run(&rig);
-    let events = [order(0), merged(order(1), &json!({"answer": 400})), order(2)];
+    let events = [order(0), poison(1, 400), order(2)];
     hub::send(&hub.connection, &hub.name, &["--partition", "0"], events);
     rig.handler.gets_once([0, 2]);
     until_eq("the dead letters", 1, || rig.store.dead_letters().len());

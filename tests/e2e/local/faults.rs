@@ -6,11 +6,10 @@ use nix::sys::signal::Signal;
 
 use crate::support::{
     downstream::Downstream,
-    hub::{self, Hub, order},
+    hub::{self, Hub, order, poison},
     json,
     local::{LOOPBACK, Rig},
     manifests::{azure, input},
-    merged,
     process::Daemon,
     proxy::Proxy,
     until_eq,
@@ -116,7 +115,7 @@ fn a_partition_waits_for_a_dead_letter_that_cannot_be_written() {
     rig.store.passes(1);
 
     proxy.refuse(true);
-    hub.send_to(0, [order(1), merged(order(2), &json!({"answer": 400})), order(3)]);
+    hub.send_to(0, [order(1), poison(2, 400), order(3)]);
     run.says("DeadLetterFailed");
     assert_eq!(rig.handler.numbers(), [0, 1]);
     proxy.refuse(false);
@@ -153,7 +152,7 @@ fn a_404_from_a_gateway_is_no_proof_that_a_blob_is_there() {
 
     gateway.ledger().outage = Some((404, ""));
     proxy.divert(Some(gateway.address));
-    hub.send_to(0, [merged(order(1), &json!({"answer": 400}))]);
+    hub.send_to(0, [poison(1, 400)]);
     assert!(run.says("DeadLetterFailed").contains("HTTP 404"));
     proxy.divert(None);
     rig.store.passes(2);

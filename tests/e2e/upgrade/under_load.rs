@@ -9,7 +9,7 @@ use super::manifests::{admitted, means_the_same, of_release};
 use crate::support::{
     Value,
     cluster::{Site, helm, name, operator},
-    hub::{KEY, order},
+    hub::{KEY, order, poison},
     json,
     manifests::{object, package},
     merged, setting, text, until, until_eq,
@@ -67,10 +67,9 @@ fn nothing_is_lost_or_repeated_and_manifests_mean_the_same() {
     // The quiet service has two dead letters, and a suspect that no later event has judged.
     start(&busy, tag, 4);
     start(&quiet, tag, 1);
-    let failing = |n, status: u16| merged(order(n), &json!({"answer": status}));
-    quiet.hub.send_to(0, [failing(0, 400), failing(1, 400), order(2)]);
+    quiet.hub.send_to(0, [poison(0, 400), poison(1, 400), order(2)]);
     quiet.store.passes(3);
-    quiet.hub.send_to(0, [failing(3, 500)]);
+    quiet.hub.send_to(0, [poison(3, 500)]);
     until_eq("the suspect in the checkpoint", json!([[3, 3]]), || failed_in_checkpoint(&quiet));
     let dead_letters = quiet.store.dead_letters();
     let load = busy.hub.steady_load(KEY);
@@ -107,7 +106,7 @@ fn nothing_is_lost_or_repeated_and_manifests_mean_the_same() {
 
     // The way back has a suspect too, noted by the new worker.
     quiet.downstream.ledger().cured = false;
-    quiet.hub.send_to(0, [failing(4, 500)]);
+    quiet.hub.send_to(0, [poison(4, 500)]);
     until_eq("the suspect in the checkpoint", json!([[4, 4]]), || failed_in_checkpoint(&quiet));
     install(&old_chart);
     for site in [&busy, &quiet] {
