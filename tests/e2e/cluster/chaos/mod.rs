@@ -7,6 +7,7 @@ mod faults;
 mod history;
 mod record;
 mod recovery;
+mod spinning;
 
 use std::{
     collections::BTreeMap,
@@ -17,6 +18,7 @@ use chain::Chain;
 use faults::{Fault, Stage};
 use record::Record;
 use recovery::Recovery;
+use spinning::CpuWatch;
 
 use crate::support::{
     cluster::Site,
@@ -128,5 +130,8 @@ fn a_long_run_keeps_the_promises() {
     let quick = [&Fault::PLANNED[..], &Fault::EDITS, &Fault::OF_AZURE, &Fault::OF_PODS].concat();
     let deck = [&quick.repeat(2)[..], &Fault::OF_THE_CLUSTER].concat();
     let load = (50, Duration::from_millis(50));
-    run(Site::alone_with_hub(&HUBS), &deck, load, (number("EVENTS", 1_000_000), number("FAULTS", 200)));
+    let site = Site::alone_with_hub(&HUBS);
+    let cpu = CpuWatch::start(&site.namespace);
+    run(site, &deck, load, (number("EVENTS", 1_000_000), number("FAULTS", 200)));
+    cpu.verdict();
 }
