@@ -69,13 +69,18 @@ fn picture(stage: &Stage) -> String {
     let all: Value = serde_json::from_str(&all).unwrap_or_default();
     let line = |object: &Value| {
         let state = match text(&object["kind"]).as_str() {
-            "Pod" => containers(object).map(container).collect::<Vec<_>>().join(", "),
+            "Pod" => pod(object),
             "Circuit" => text(&object["status"]["state"]),
             _ => ["reason", "message"].map(|field| text(&condition(object, "Ready")[field])).join(": "),
         };
         format!("\n  {} {}: {state}", text(&object["kind"]), name(object))
     };
     items(&all["items"]).iter().filter(|object| !name(object).starts_with("ledger")).map(line).collect()
+}
+
+fn pod(pod: &Value) -> String {
+    let node = pod["spec"]["nodeName"].as_str().unwrap_or("no node");
+    format!("on {node}; {}", containers(pod).map(container).collect::<Vec<_>>().join(", "))
 }
 
 fn container(status: &Value) -> String {
