@@ -142,10 +142,42 @@ impl<'a> PodView<'a> {
         } else if let Some(problem) = self.injected_trouble() {
             return Some(problem);
         } else if timers.passed(since, SLOW_START) {
-            "it does not become ready; see its probes and volumes with kubectl describe pod".to_owned()
+            self.why_slow().to_owned()
         } else {
             return None;
         };
         Some(Reason::PodFailing.because(message))
+    }
+
+    /// Whom a pod waits for when its status shows no fault.
+    fn why_slow(self) -> &'static str {
+        if self.0.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref()).is_none() {
+            "it has no node, and the scheduler has given no reason; check that the scheduler runs"
+        } else if self.all_containers().next().is_none() {
+            "its node has not reported on it; check that node's kubelet"
+        } else {
+            "it does not become ready; see its probes and volumes with kubectl describe pod"
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_is_slow_to_start_names_whom_it_waits_for() {
+        let after_a_minute = |node: Value, containers: Value| {
+            let status = json!({"phase": "Pending", "containerStatuses": containers});
+            let pod = from_value(json!({"spec": {"nodeName": node, "containers": []}, "status": status})).unwrap();
+            let (since, mode) = (Timestamp::UNIX_EPOCH, ActivationMode::ExclusiveProcess);
+            PodView(Some(&pod)).problem(mode, Some(since), &mut Timers::new(since + SLOW_START)).unwrap().message
+        };
+        let unready = json!({"name": "a", "image": "", "imageID": "", "ready": false, "restartCount": 0});
+        assert!(after_a_minute(Value::Null, Value::Null).contains("the scheduler"));
+        assert!(after_a_minute(json!("node-1"), Value::Null).contains("kubelet"));
+        assert!(after_a_minute(json!("node-1"), json!([unready])).contains("probes and volumes"));
     }
 }
