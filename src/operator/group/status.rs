@@ -52,13 +52,15 @@ struct View<'a> {
     member: &'a Member,
     /// The activations that host it.
     hosts: Vec<&'a Draft<'a>>,
+    /// Those of the whole group, also those that are stopping.
+    all: &'a [Draft<'a>],
 }
 
 pub fn status(group: &Group, member: &Member, plan: &Plan<'_>, refused: Refused, now: Timestamp) -> ServiceStatus {
     let (service, name) = (&member.service, &member.name);
     let hosts =
         plan.drafts.iter().filter(|draft| draft.spec.service(name).is_some_and(|hosted| !hosted.replicas.is_empty()));
-    let view = View { group, member, hosts: hosts.collect() };
+    let view = View { group, member, hosts: hosts.collect(), all: &plan.drafts };
     let previous = service.status.as_ref().map_or(&[][..], |status| &status.conditions);
 
     let (each, partitions) = (view.wanted_per_partition(), service.spec.partitions.list());
@@ -220,7 +222,17 @@ impl View<'_> {
         }
         let total: usize = self.member.inputs.known.iter().map(|input| input.hub_partitions.len()).sum();
         (reading < total && self.member.demand().is_some())
-            .then(|| Reason::Starting.because("handing out hub partitions"))
+            .then(|| self.handover().unwrap_or_else(|| Reason::Starting.because("handing out hub partitions")))
+    }
+
+    /// Of the pods that have yet to let a hub partition go, names the one whose time runs out first.
+    fn handover(&self) -> Option<Problem> {
+        let releases = self.all.iter().flat_map(|draft| draft.spec.releasing.iter().map(move |it| (draft, it)));
+        let own = releases.filter(|(_, release)| release.service == self.member.name);
+        let (draft, release) = own.min_by_key(|(_, release)| release.deadline)?;
+        let (pod, deadline) = (&draft.seen.name, release.deadline);
+        let waiting = format!("waiting for pod {pod} to stop reading, until {deadline:.0} at the latest");
+        Some(Reason::Starting.because(waiting).within(&release.grant.hub_partition))
     }
 
     fn waste(&self) -> Option<Problem> {

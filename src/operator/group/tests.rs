@@ -161,22 +161,37 @@ fn a_dead_worker_is_replaced_at_once_and_an_unready_pod_after_a_while() {
     assert_eq!(pass(&mut hosts, NOW, 0), json!([[], ["0@1000000", "1@1"]]));
 }
 
+fn condition(hosts: &[Host], type_: &str) -> String {
+    let mut timers = Timers::new(time(NOW));
+    let group = group(hosts, 0, &mut timers);
+    let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::nil);
+    let status = status::status(&group, &group.members[0], &plan, status::Refused::default(), time(NOW));
+    let found = status.conditions.iter().find(|condition| condition.type_ == type_).unwrap();
+    format!("{} {}: {}", found.status, found.reason, found.message)
+}
+
+#[test]
+fn a_handover_names_the_pod_that_it_waits_for() {
+    let waiting = |id: &str| {
+        format!(
+            "False Starting: input in, hub partition {id}: \
+             waiting for pod a to stop reading, until 1970-01-01T00:17:40Z at the latest"
+        )
+    };
+    assert_eq!(condition(&[host("a", &["0", "1"]), host("b", &[])], "Ready"), waiting("1"));
+
+    let mut hosts = [host("a", &["0"]), host("b", &["1"])];
+    hosts[0].activation["spec"]["retiring"] = json!(true);
+    assert_eq!(condition(&hosts, "Flowing"), waiting("0"));
+}
+
 #[test]
 fn a_stall_is_named_with_its_hub_partition() {
     let mut hosts = [host("a", &["0"]), host("b", &["1"])];
-    let ready = |hosts: &[Host]| {
-        let mut timers = Timers::new(time(NOW));
-        let group = group(hosts, 0, &mut timers);
-        let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::nil);
-        let ready = status::status(&group, &group.members[0], &plan, status::Refused::default(), time(NOW))
-            .conditions
-            .remove(0);
-        format!("{} {}: {}", ready.status, ready.reason, ready.message)
-    };
-    assert_eq!(ready(&hosts), "True Ready: ");
+    assert_eq!(condition(&hosts, "Ready"), "True Ready: ");
     hosts[1].activation["status"]["report"]["services"][0]["readers"][0]["stall"] =
         json!({"reason": "Blocked", "message": "why"});
-    assert_eq!(ready(&hosts), "False Blocked: input in, hub partition 1: why");
+    assert_eq!(condition(&hosts, "Ready"), "False Blocked: input in, hub partition 1: why");
 }
 
 fn seen(host: Host, second: i64) -> Seen {
