@@ -10,7 +10,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{
-    circuit, command, edit, group, lag, metrics, notice, package,
+    circuit, command, edit, group, lag,
+    leader::Trust,
+    metrics, notice, package,
     settings::Settings,
     shared::{
         caches::Caches, credentials::ServiceCredentials, events::Events, link::Links, queue::Outcome, queues::Queues,
@@ -27,7 +29,7 @@ pub struct Controllers<'a> {
     queues: Arc<Queues>,
     lags: Arc<lag::Lags>,
     /// Cancelled once this operator leads and its caches are filled.
-    leading: CancellationToken,
+    started: CancellationToken,
 }
 
 impl<'a> Controllers<'a> {
@@ -39,13 +41,14 @@ impl<'a> Controllers<'a> {
             caches: Arc::default(),
             queues: Arc::default(),
             lags: Arc::default(),
-            leading: CancellationToken::new(),
+            started: CancellationToken::new(),
         }
     }
 
-    pub fn metrics(&self) -> metrics::Context {
+    pub fn metrics(&self, trust: Trust) -> metrics::Context {
         metrics::Context {
-            leading: self.leading.clone(),
+            trust,
+            started: self.started.clone(),
             caches: self.caches.clone(),
             queues: self.queues.clone(),
             lags: self.lags.clone(),
@@ -63,7 +66,7 @@ impl<'a> Controllers<'a> {
         let controlling = async {
             self.caches.until_filled().await;
             info!("reconciling");
-            self.leading.cancel();
+            self.started.cancel();
             self.control().await;
         };
         tokio::join!(watches::run(&watching), controlling);

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     lag::Lags,
+    leader::Trust,
     shared::{caches::Caches, key::Key, queues::Queues},
 };
 use crate::{
@@ -16,14 +17,16 @@ use crate::{
 };
 
 pub struct Context {
-    pub leading: CancellationToken,
+    pub trust: Trust,
+    pub started: CancellationToken,
     pub caches: Arc<Caches>,
     pub queues: Arc<Queues>,
     pub lags: Arc<Lags>,
 }
 
 pub fn collect(context: &Context, registry: &mut Registry) {
-    let leads = context.leading.is_cancelled();
+    // The caches of a leader that stands still are stale, and would hide its successor's figures from the alerts.
+    let leads = context.started.is_cancelled() && context.trust.holds();
     gauges(registry, "operator_leader", "1 on the replica that leads").get_or_create(&Vec::new()).set(leads.into());
     if leads {
         reconciles(context, registry);

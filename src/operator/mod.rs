@@ -67,12 +67,13 @@ pub async fn run(client: Client, settings: Settings, shutdown: CancellationToken
         None => None,
     };
     let controllers = Controllers::new(client.clone(), &settings, links);
+    let candidate = leader::Candidate::new(client, &settings.namespace, &settings.identity);
     let _metrics = settings.metrics_listen.map(|address| {
-        let context = controllers.metrics();
+        let context = controllers.metrics(candidate.trust.clone());
         let serving = metrics_server::serve(address, move |registry| metrics::collect(&context, registry), || async {});
         AbortOnDropHandle::new(tokio::spawn(serving))
     });
-    leader::while_leading(client, &settings, &shutdown, controllers.run()).await
+    candidate.while_leading(&shutdown, controllers.run()).await
 }
 
 async fn check<K: writer::Kind>(client: &Client, settings: &Settings) -> Result<(), Error> {

@@ -4,7 +4,10 @@
 //! A request that a leader has already sent can still land after its term. So the controllers' replacements name the
 //! version or the generation that they replace, and their deletions the uid. Merge patches name none.
 
-use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
+#[cfg(test)]
+mod tests;
+
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -13,11 +16,11 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::ObjectMeta};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{error::Error, settings::Settings};
+use super::error::Error;
 use crate::adapters::kubernetes;
 
 const LEASE: &str = "penstock";
@@ -26,65 +29,93 @@ const DURATION: Duration = Duration::from_secs(15);
 /// A leader works for this long after it began its last renewal, and then stands still until the next.
 const TRUSTED: Duration = Duration::from_secs(10);
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(5);
+/// A renewal that hangs is given up in time for another.
+const FIRST_TRY: Duration = Duration::from_secs(4);
 /// It does not grow after errors, as the lease would run out during a longer wait.
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// If the release fails, the lease runs out instead.
 const TIME_TO_RELEASE: Duration = Duration::from_secs(3);
 
-/// Runs `work` once this operator leads, and gives the lease up on shutdown so that a successor need not wait.
-pub async fn while_leading(
-    client: Client,
-    settings: &Settings,
-    shutdown: &CancellationToken,
-    work: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let candidate = Candidate { api: Api::namespaced(client, &settings.namespace), identity: &settings.identity };
-    let term = async {
-        info!(namespace = settings.namespace, lease = LEASE, "waiting to lead");
-        let renewed = Mutex::new(candidate.win().await?);
-        info!(identity = settings.identity, "leading");
-        tokio::select! {
-            biased;
-            () = candidate.keep(&renewed) => Err(Error::Deposed),
-            () = while_trusted(&renewed, work) => Ok(()),
-        }
-    };
-    let ended = shutdown.run_until_cancelled(term).await;
-    let _ = timeout(TIME_TO_RELEASE, candidate.release()).await;
-    ended.unwrap_or(Ok(()))
+/// Whether this operator may act as the leader now.
+#[derive(Clone, Default)]
+pub struct Trust {
+    until: Arc<Mutex<Option<Instant>>>,
 }
 
-/// Whatever sets `renewed` has to run in the same task, before this, as nothing else wakes it.
-async fn while_trusted(renewed: &Mutex<Instant>, work: impl Future<Output = ()>) {
-    let mut work = pin!(work);
-    poll_fn(|task| {
-        let is_trusted = renewed.lock().elapsed() < TRUSTED;
-        if is_trusted { work.as_mut().poll(task) } else { Poll::Pending }
-    })
-    .await;
+impl Trust {
+    pub fn holds(&self) -> bool {
+        self.until.lock().is_some_and(|until| Instant::now() < until)
+    }
+
+    fn renew(&self, term: &Term) {
+        *self.until.lock() = Some(term.renewed + TRUSTED);
+    }
+
+    /// Whatever renews the trust has to run in the same task, before this, as nothing else wakes it.
+    async fn allow(&self, work: impl Future<Output = ()>) {
+        let mut work = pin!(work);
+        poll_fn(|task| if self.holds() { work.as_mut().poll(task) } else { Poll::Pending }).await;
+    }
 }
 
-struct Candidate<'a> {
+/// The lease as this operator last wrote it.
+struct Term {
+    lease: Lease,
+    /// When that write began.
+    renewed: Instant,
+}
+
+pub struct Candidate<'a> {
     api: Api<Lease>,
+    namespace: &'a str,
     identity: &'a str,
+    pub trust: Trust,
 }
 
-impl Candidate<'_> {
-    /// Returns when the write began that took the lease. Fails if the operator has never had a right to it.
-    async fn win(&self) -> Result<Instant, Error> {
+impl<'a> Candidate<'a> {
+    pub fn new(client: Client, namespace: &'a str, identity: &'a str) -> Self {
+        Self { api: Api::namespaced(client, namespace), namespace, identity, trust: Trust::default() }
+    }
+
+    /// Runs `work` once this operator leads, and gives the lease up on shutdown so that a successor need not wait.
+    pub async fn while_leading(
+        &self,
+        shutdown: &CancellationToken,
+        work: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let lead = async {
+            info!(namespace = self.namespace, lease = LEASE, "waiting to lead");
+            let term = self.win().await?;
+            info!(identity = self.identity, "leading");
+            tokio::select! {
+                biased;
+                () = self.keep(term) => Err(Error::Deposed),
+                () = self.trust.allow(work) => Ok(()),
+            }
+        };
+        let ended = shutdown.run_until_cancelled(lead).await;
+        let _ = timeout(TIME_TO_RELEASE, self.release()).await;
+        ended.unwrap_or(Ok(()))
+    }
+
+    /// Fails if the operator has never had a right to the lease.
+    async fn win(&self) -> Result<Term, Error> {
         let (mut version, mut since, mut has_had_access) = (None, Instant::now(), false);
+        let mut is_held = false;
         loop {
             let attempt = async {
                 let lease = self.read().await?;
                 if version != lease.metadata.resource_version {
                     (version, since) = (lease.metadata.resource_version.clone(), Instant::now());
                 }
-                let is_free =
-                    holder(&lease).is_none_or(|holder| holder == self.identity) || since.elapsed() >= DURATION;
-                if is_free { self.hold(lease).await.map(Some) } else { Ok(None) }
+                // The holder of a lease that has been deleted works on, and makes it again.
+                if is_stored(&lease) {
+                    is_held = holder(&lease).is_some_and(|holder| holder != self.identity);
+                }
+                if !is_held || since.elapsed() >= DURATION { self.hold(lease).await.map(Some) } else { Ok(None) }
             };
             match attempt.await {
-                Ok(Some(time)) => return Ok(time),
+                Ok(Some(term)) => return Ok(term),
                 Ok(None) => has_had_access = true,
                 Err(error) if error.is_conflict() || error.is_already_there() => has_had_access = true,
                 // Later it may be an API server that has restarted, and has yet to read the roles.
@@ -102,25 +133,33 @@ impl Candidate<'_> {
     }
 
     /// Renews the lease until it finds that another has had it.
-    async fn keep(&self, renewed: &Mutex<Instant>) {
-        let mut wait = BETWEEN_RENEWALS;
+    async fn keep(&self, mut term: Term) {
         loop {
-            sleep(wait).await;
+            self.trust.renew(&term);
+            sleep_until(term.renewed + BETWEEN_RENEWALS).await;
+            term = match timeout(FIRST_TRY, self.hold(term.lease)).await {
+                Ok(Ok(term)) => term,
+                _ => match self.regain().await {
+                    Some(term) => term,
+                    None => return,
+                },
+            };
+        }
+    }
+
+    /// After a write that failed, or may have, the lease's version is unknown. Gives nothing if another has had it.
+    async fn regain(&self) -> Option<Term> {
+        loop {
             let result = match self.read().await {
-                Ok(lease) if is_stored(&lease) && holder(&lease) != Some(self.identity) => return,
+                Ok(lease) if is_stored(&lease) && holder(&lease) != Some(self.identity) => return None,
                 Ok(lease) => self.hold(lease).await,
                 Err(error) => Err(error),
             };
-            wait = match result {
-                Ok(time) => {
-                    *renewed.lock() = time;
-                    BETWEEN_RENEWALS
-                }
-                Err(error) => {
-                    warn!("{error}");
-                    BETWEEN_TRIES
-                }
-            };
+            match result {
+                Ok(term) => return Some(term),
+                Err(error) => warn!("{error}"),
+            }
+            sleep(BETWEEN_TRIES).await;
         }
     }
 
@@ -130,12 +169,12 @@ impl Candidate<'_> {
             return Ok(());
         }
         let lease_transitions = lease.spec.and_then(|spec| spec.lease_transitions);
-        self.write(lease.metadata, LeaseSpec { lease_transitions, ..LeaseSpec::default() }).await
+        self.write(lease.metadata, LeaseSpec { lease_transitions, ..LeaseSpec::default() }).await.map(drop)
     }
 
-    /// Takes or renews it, and returns when that began.
-    async fn hold(&self, lease: Lease) -> Result<Instant, kubernetes::Error> {
-        let (began, now) = (Instant::now(), MicroTime(Timestamp::now()));
+    /// Takes or renews it.
+    async fn hold(&self, lease: Lease) -> Result<Term, kubernetes::Error> {
+        let (renewed, now) = (Instant::now(), MicroTime(Timestamp::now()));
         let is_renewal = holder(&lease) == Some(self.identity);
         let old = lease.spec.unwrap_or_default();
         let spec = LeaseSpec {
@@ -146,7 +185,7 @@ impl Candidate<'_> {
             renew_time: Some(now),
             ..LeaseSpec::default()
         };
-        self.write(lease.metadata, spec).await.map(|()| began)
+        self.write(lease.metadata, spec).await.map(|lease| Term { lease, renewed })
     }
 
     /// One that does not exist is empty.
@@ -156,11 +195,11 @@ impl Candidate<'_> {
         Ok(kubernetes::call(format!("read Lease {LEASE}"), self.api.get_opt(LEASE)).await?.unwrap_or(empty))
     }
 
-    async fn write(&self, metadata: ObjectMeta, spec: LeaseSpec) -> Result<(), kubernetes::Error> {
+    async fn write(&self, metadata: ObjectMeta, spec: LeaseSpec) -> Result<Lease, kubernetes::Error> {
         let (lease, what) = (Lease { metadata, spec: Some(spec) }, format!("write Lease {LEASE}"));
         match is_stored(&lease) {
-            true => kubernetes::call(what, self.api.replace(LEASE, &Default::default(), &lease)).await.map(drop),
-            false => kubernetes::call(what, self.api.create(&Default::default(), &lease)).await.map(drop),
+            true => kubernetes::call(what, self.api.replace(LEASE, &Default::default(), &lease)).await,
+            false => kubernetes::call(what, self.api.create(&Default::default(), &lease)).await,
         }
     }
 }
@@ -171,27 +210,4 @@ fn is_stored(lease: &Lease) -> bool {
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn work_stands_still_from_ten_seconds_after_a_renewal_until_the_next() {
-        let (start, mut seconds) = (Instant::now(), Vec::new());
-        let renewed = Mutex::new(start);
-        let renewing = async {
-            sleep(Duration::from_secs(30)).await;
-            *renewed.lock() = Instant::now();
-        };
-        let work = async {
-            for _ in 0..4 {
-                sleep(Duration::from_secs(4)).await;
-                seconds.push(start.elapsed().as_secs());
-            }
-        };
-        tokio::join!(biased; renewing, while_trusted(&renewed, work));
-        assert_eq!(seconds, [4, 8, 30, 34]);
-    }
 }
