@@ -120,8 +120,10 @@ impl Writer<'_, Activation> {
     /// Writes the spec and the owners. Fails if the spec has changed since it was read, but not if only the status has:
     /// a worker whose calls fail may report more often than a slow API server can show it.
     pub async fn replace_spec(&self, activation: &Activation) -> Result<Arc<Activation>, Error> {
+        // A worker is retired if it does not follow its spec, and the newer status may show that it does.
+        let rests_on_status = activation.spec.retiring && !activation.is_followed();
         let conflict = match self.replace(activation).await {
-            Err(error) if error.is_conflict() => error,
+            Err(error) if error.is_conflict() && !rests_on_status => error,
             result => return result,
         };
         let steps = json!([
@@ -167,7 +169,25 @@ fn covers(live: &Value, wanted: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use axum::{Json, Router, http::StatusCode, routing::put};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_newer_report_stops_only_the_retirement_of_a_worker_that_seemed_deaf() {
+        for (retiring, observed, is_written) in [(false, 1, true), (true, 2, true), (true, 1, false)] {
+            let activation = json!({
+                "metadata": {"name": "a", "namespace": "shop", "generation": 2},
+                "spec": crate::api::ActivationSpec { retiring, ..Default::default() },
+                "status": {"report": {"observedGeneration": observed, "stopped": false, "services": []}},
+            });
+            let conflict = (StatusCode::CONFLICT, Json(json!({"code": 409, "reason": "Conflict"})));
+            let server = Router::new().fallback(put(conflict).patch(Json(activation.clone())));
+            let (client, cache) = (Client::new(server, "shop"), Cache::new(|_| Vec::new()));
+            let result = Writer::new(&client, &cache).replace_spec(&serde_json::from_value(activation).unwrap()).await;
+            assert_eq!(result.map(drop).map_err(|error| error.is_conflict()), is_written.then_some(()).ok_or(true));
+        }
+    }
 
     #[test]
     fn added_fields_are_no_difference_but_added_items_are() {
