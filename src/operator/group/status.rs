@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::{
     draft::{Draft, Plan},
@@ -227,11 +228,13 @@ impl View<'_> {
 
     /// Of the pods that have yet to let a hub partition go, names the one whose time runs out first.
     fn handover(&self) -> Option<Problem> {
-        let releases = self.all.iter().flat_map(|draft| draft.spec.releasing.iter().map(move |it| (draft, it)));
+        let here = self.all.iter().map(|draft| (draft.seen.name.clone(), &draft.spec));
+        let elsewhere = self.member.elsewhere.iter().map(|activation| (activation.name_any(), &activation.spec));
+        let releases =
+            here.chain(elsewhere).flat_map(|(pod, spec)| spec.releasing.iter().map(move |it| (pod.clone(), it)));
         let own = releases.filter(|(_, release)| release.service == self.member.name);
-        let (draft, release) = own.min_by_key(|(_, release)| release.deadline)?;
-        let (pod, deadline) = (&draft.seen.name, release.deadline);
-        let waiting = format!("waiting for pod {pod} to stop reading, until {deadline:.0} at the latest");
+        let (pod, release) = own.min_by_key(|(_, release)| release.deadline)?;
+        let waiting = format!("waiting for pod {pod} to stop reading, until {:.0} at the latest", release.deadline);
         Some(Reason::Starting.because(waiting).within(&release.grant.hub_partition))
     }
 

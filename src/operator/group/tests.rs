@@ -162,8 +162,11 @@ fn a_dead_worker_is_replaced_at_once_and_an_unready_pod_after_a_while() {
 }
 
 fn condition(hosts: &[Host], type_: &str) -> String {
+    condition_in(group(hosts, 0, &mut Timers::new(time(NOW))), type_)
+}
+
+fn condition_in(group: Group, type_: &str) -> String {
     let mut timers = Timers::new(time(NOW));
-    let group = group(hosts, 0, &mut timers);
     let plan = plan::plan(&group, &mut timers, &mut uuid::Uuid::nil);
     let status = status::status(&group, &group.members[0], &plan, status::Refused::default(), time(NOW));
     let found = status.conditions.iter().find(|condition| condition.type_ == type_).unwrap();
@@ -183,6 +186,12 @@ fn a_handover_names_the_pod_that_it_waits_for() {
     let mut hosts = [host("a", &["0"]), host("b", &["1"])];
     hosts[0].activation["spec"]["retiring"] = json!(true);
     assert_eq!(condition(&hosts, "Flowing"), waiting("0"));
+
+    // The service has moved to another application, which is another group.
+    pass(&mut hosts, NOW, 0);
+    let mut moved = group(&hosts[1..], 0, &mut Timers::new(time(NOW)));
+    moved.members[0].elsewhere.push(Arc::new(from_value(hosts[0].activation.clone()).unwrap()));
+    assert_eq!(condition_in(moved, "Flowing"), waiting("0"));
 }
 
 #[test]
