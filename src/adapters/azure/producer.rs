@@ -70,11 +70,14 @@ impl Producer {
     pub async fn size_limit(&self) -> Result<u64, Problem> {
         // The SDK tells the link's limit only when more is asked for.
         let options = EventDataBatchOptions { max_size_in_bytes: Some(u64::MAX), ..Default::default() };
-        match self.target.in_time(self.client.create_batch(Some(options))).await? {
-            Ok(_) => Ok(u64::MAX),
-            Err(EventHubsError { kind: ErrorKind::InvalidBatchSize { max_allowed, .. }, .. }) => Ok(max_allowed),
-            Err(error) => Err(self.target.explain(&error)),
-        }
+        let ask = async {
+            match self.client.create_batch(Some(options)).await {
+                Ok(_) => Ok(u64::MAX),
+                Err(EventHubsError { kind: ErrorKind::InvalidBatchSize { max_allowed, .. }, .. }) => Ok(max_allowed),
+                Err(error) => Err(error),
+            }
+        };
+        self.target.call(ask).await
     }
 
     /// The bytes that an event takes when it is sent alone.

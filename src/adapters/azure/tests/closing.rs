@@ -123,4 +123,5 @@ async fn a_send_does_not_wait_on_a_connection_that_has_ended() {
         connect_producer(address).await?.send(&Routing::Any, std::slice::from_ref(&event)).await.map(drop)
     })
     .await;
+    notices_each_end(async |address| connect_producer(address).await?.size_limit().await.map(drop)).await;
 }
