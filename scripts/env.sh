@@ -60,6 +60,8 @@ local_cluster_obstacle() {
     echo "it needs Linux, and the right to make cgroups"
   elif ! has apt-get; then
     echo "it needs Debian's packages"
+  elif dpkg -s containerd.io 2>/dev/null | grep -q '^Status: install'; then
+    echo "it needs Debian's containerd, which would remove Docker's"
   elif ! unshare --net --mount --pid --fork true 2>/dev/null; then
     echo "it needs the right to make namespaces"
   fi
