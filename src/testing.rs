@@ -35,16 +35,21 @@ impl Stored {
 
 /// A store that answers at once and never fails.
 #[derive(Default)]
-pub struct MemoryStore(Mutex<BTreeMap<String, Stored>>);
+pub struct MemoryStore {
+    blobs: Mutex<BTreeMap<String, Stored>>,
+    /// How many single blobs have been asked for.
+    pub gets: Mutex<usize>,
+}
 
 #[async_trait]
 impl Store for MemoryStore {
     async fn get(&self, name: &str, max_size: u64) -> Result<Option<Blob>, Problem> {
+        *self.gets.lock() += 1;
         let blob = |stored: &Stored| Blob {
             head: stored.head(name),
             body: (stored.body.len() as u64 <= max_size).then(|| stored.body.clone().into()),
         };
-        Ok(self.0.lock().get(name).map(blob))
+        Ok(self.blobs.lock().get(name).map(blob))
     }
 
     async fn put(
@@ -54,7 +59,7 @@ impl Store for MemoryStore {
         body: &str,
         precondition: &Precondition,
     ) -> Result<Option<String>, Problem> {
-        let blobs = &mut *self.0.lock();
+        let blobs = &mut *self.blobs.lock();
         let found = blobs.get(name).map(|stored| stored.version);
         if found.map_or(Precondition::Absent, |version| Precondition::Version(version.to_string())) != *precondition {
             return Ok(None);
@@ -65,11 +70,11 @@ impl Store for MemoryStore {
     }
 
     async fn delete(&self, name: &str) -> Result<bool, Problem> {
-        Ok(self.0.lock().remove(name).is_some())
+        Ok(self.blobs.lock().remove(name).is_some())
     }
 
     async fn list(&self, prefix: &str, limit: u32, from: Option<&str>) -> Result<Page, Problem> {
-        let blobs = self.0.lock();
+        let blobs = self.blobs.lock();
         let mut heads = blobs
             .range(from.unwrap_or(prefix).to_owned()..)
             .take_while(|(name, _)| name.starts_with(prefix))

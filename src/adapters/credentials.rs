@@ -26,7 +26,7 @@ pub struct Credentials {
     folder: Option<PathBuf>,
     assertion: Option<Assertion>,
     identities: Mutex<BTreeMap<WorkloadIdentity, Arc<Identity>>>,
-    /// By name. The SDK sets up TLS anew for each that is made, which costs more than a request.
+    /// By name. Making one costs more than a request: the SDK sets up an HTTP client of its own before it takes ours.
     containers: Mutex<BTreeMap<String, (StorageAccess, Container)>>,
     pub(super) pool: Option<Arc<Pool>>,
 }

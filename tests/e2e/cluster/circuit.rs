@@ -3,8 +3,7 @@
 use crate::support::{
     Value,
     cluster::{Site, name, operator},
-    hub::order,
-    hub::poison,
+    hub::{order, poison},
     items, json,
     manifests::{self, input, object},
     merged, text, until, until_eq,

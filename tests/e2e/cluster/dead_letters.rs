@@ -1,7 +1,14 @@
 //! `penstock dead-letters` and `penstock skip`, for a person who has only a role in the namespace.
 
 use crate::support::{
-    Value, cluster::Site, hub::order, hub::poison, json, manifests::object, merged, person::Person, text,
+    Value,
+    cluster::Site,
+    hub::{order, poison},
+    json,
+    manifests::object,
+    merged,
+    person::Person,
+    text,
 };
 
 fn stop_workers(site: &Site) {

@@ -64,7 +64,9 @@ pub async fn find_all(
     if has_copies || partitions.iter().any(|id| !listed.contains_key(id)) {
         for path in source.other_spellings() {
             for (partition, copy) in list_blobs(store, &path).await? {
-                if let (Some(own), Some(copy)) = (listed.entry(partition).or_default(), copy) {
+                // A blob that is only under another spelling gets an empty entry, so that `find` reads it below.
+                let own = listed.entry(partition).or_default();
+                if let (Some(own), Some(copy)) = (own, copy) {
                     own.catch_up_with(&copy);
                 }
             }

@@ -125,6 +125,14 @@ async fn a_listing_finds_other_spellings_and_names_a_damaged_checkpoint() {
 }
 
 #[tokio::test]
+async fn a_listing_asks_for_no_single_checkpoint_that_is_readable_or_missing() {
+    let rig = Rig::with(NAME, theirs(7), "").await;
+    let found = find_all(&rig.store, &source(), &["0".to_owned(), "1".to_owned()]).await.unwrap();
+    assert_eq!(Vec::from_iter(found.into_iter().map(|it| it.unwrap().is_some())), [true, false]);
+    assert_eq!(*rig.store.gets.lock(), 0);
+}
+
+#[tokio::test]
 async fn a_copy_that_is_ahead_undoes_no_rewind() {
     // A release that kept no copies has rewound.
     let rig = Rig::new();
