@@ -44,6 +44,13 @@ fn alone_a_settled_cluster_is_not_written_to_even_by_a_new_leader() {
     lease_renewals(1);
     assert_eq!(versions(), before);
 
+    // The leader makes a deleted lease again, and no standby takes it meanwhile.
+    let leader = lease("holderIdentity");
+    operator("delete lease penstock");
+    let holders = || operator("get leases -o jsonpath={..holderIdentity}");
+    until("a new lease", holders, |holder| !holder.is_empty());
+    assert_eq!(holders(), leader);
+
     // A leader that has stood still gives way when it wakes, and leaves its successor's lease alone.
     let frozen = lease("holderIdentity");
     let restarts = || operator(&format!("get pod {frozen} -o jsonpath={{..restartCount}}"));
